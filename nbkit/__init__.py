@@ -1,0 +1,38 @@
+"""A Jupyter workbench for ONNX models.
+
+The names here, and those in the `__all__` of the modules listed here, are the public API. Each is imported on first
+use, so `import nbkit` is instant.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+_MODULES = ("errors", "widgets", "zoo")
+
+_HOMES = {
+    "NbkitError": "errors",
+    "Progress": "display._progress",
+}
+
+__all__ = sorted([*_HOMES, *_MODULES])
+
+if TYPE_CHECKING:
+    from nbkit import errors as errors
+    from nbkit import widgets as widgets
+    from nbkit import zoo as zoo
+    from nbkit.display._progress import Progress as Progress
+    from nbkit.errors import NbkitError as NbkitError
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return _import_module(f"nbkit.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'nbkit' has no attribute {name!r}")
+        value = globals()[name] = getattr(_import_module(f"nbkit.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,98 @@
+"""One look for every chart.
+
+Charts are transparent, and drawn in a grey that reads on white and on near-black, so that one picture serves both
+themes. Nothing here touches pyplot, which would keep every figure, or rcParams, which belong to the user.
+"""
+
+import base64
+import io
+import threading
+import warnings
+from collections.abc import Sequence
+
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from nbkit.display._text import shorten
+
+INK = "#787f8a"
+# After Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+PALETTE = ("#2b83c6", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b8a800", "#8c939d")
+WIDTH_INCHES = 7.6
+FONT_POINTS = 9
+
+_CSS_DPI = 100
+# Matplotlib's font cache is shared, and panels draw from their own threads.
+_RENDERING = threading.Lock()
+
+
+class Chart(Figure):
+    """A Matplotlib figure that shows itself in a notebook without pyplot."""
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return to_png(self), {"width": round(self.get_figwidth() * _CSS_DPI)}
+
+
+def new_chart(height: float = 3.0, width: float = WIDTH_INCHES) -> Chart:
+    """An empty chart, sized in inches."""
+    return Chart(figsize=(width, height), layout="constrained")
+
+
+def add_axes(
+    chart: Chart, position: tuple[int, int, int] = (1, 1, 1), *, title: str = "", x: str = "", y: str = ""
+) -> Axes:
+    """Styled axes at (rows, columns, index). `x` and `y` label them, and should give the unit."""
+    axes = chart.add_subplot(*position)
+    axes.set_prop_cycle(color=PALETTE)
+    axes.set_title(literal(title, 90), loc="left", color=INK, fontsize=FONT_POINTS + 1, fontweight="bold")
+    axes.set_xlabel(literal(x, 90), color=INK, fontsize=FONT_POINTS)
+    axes.set_ylabel(literal(y, 90), color=INK, fontsize=FONT_POINTS)
+    axes.tick_params(which="both", colors=INK, labelsize=FONT_POINTS, length=0, pad=5)
+    axes.grid(color=INK, alpha=0.2, linewidth=0.6)
+    axes.set_axisbelow(True)
+    axes.spines[:].set_visible(False)
+    return axes
+
+
+def add_legend(axes: Axes) -> None:
+    """A legend under the chart, where it covers nothing."""
+    handles, labels = axes.get_legend_handles_labels()
+    axes.figure.legend(
+        handles, labels, loc="outside lower center", ncols=4, frameon=False, labelcolor=INK, fontsize=FONT_POINTS
+    )
+
+
+def literal(text: str, limit: int = 40) -> str:
+    """A name as a label: on one line, of bounded length, and never read as mathematics."""
+    return shorten(" ".join(text.split()), limit).replace("$", r"\$")
+
+
+def bar_chart(labels: Sequence[str], values: Sequence[float], notes: Sequence[str], *, title: str, x: str) -> Chart:
+    """Horizontal bars from the top down, each with a note at its end."""
+    chart = new_chart(height=0.95 + 0.27 * max(len(labels), 1))
+    axes = add_axes(chart, title=title, x=x)
+    bars = axes.barh(range(len(labels)), values, height=0.68)
+    axes.bar_label(bars, [literal(note) for note in notes], padding=5, color=INK, fontsize=FONT_POINTS)
+    axes.set_yticks(range(len(labels)), [literal(label) for label in labels])
+    axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
+    axes.set_xlim(0, max(values, default=0) * 1.24 or 1)
+    axes.grid(axis="y", visible=False)
+    return chart
+
+
+def to_png(chart: Figure) -> bytes:
+    """The chart at twice its size on the page, for dense screens."""
+    buffer = io.BytesIO()
+    with _RENDERING, warnings.catch_warnings():
+        # A name in a script that the font lacks is drawn as boxes; the table beside the chart has it whole.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        chart.savefig(buffer, format="png", dpi=2 * _CSS_DPI, transparent=True)
+    return buffer.getvalue()
+
+
+def image(chart: Figure, description: str) -> Markup:
+    """The chart as an inline image. `description` is what a screen reader says."""
+    return Markup('<img alt="{}" width="{}" src="data:image/png;base64,{}">').format(
+        description, round(chart.get_figwidth() * _CSS_DPI), base64.b64encode(to_png(chart)).decode()
+    )

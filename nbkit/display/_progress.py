@@ -1,0 +1,70 @@
+"""What `progress=` means on every long job: a bar, silence, or a callback that may stop the job by raising."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+from nbkit.errors import ArgumentTypeError
+
+BAR_DELAY_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a `progress=` callback is given: `done` of `total` `unit`s of the stage `label`.
+
+    `total` is None where it is not known. A callback that raises stops the job at a safe point.
+    """
+
+    label: str
+    done: int
+    total: int | None
+    unit: str
+
+
+ProgressOption: TypeAlias = bool | Callable[[Progress], object]
+
+
+class Tracker:
+    """Reports one stage of a job. Enter it, and call `advance` wherever it is safe to stop."""
+
+    def __init__(self, progress: ProgressOption, label: str, total: int | None, unit: str = "step") -> None:
+        if not (isinstance(progress, bool) or callable(progress)):
+            raise ArgumentTypeError(f"progress must be True, False or a function of one argument, not {progress!r}.")
+        self._progress = progress
+        self._label = label
+        self._total = total
+        self._unit = unit
+        self._done = 0
+        self._started = time.monotonic()
+        self._bar: Any = None
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        self.advance(0)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def advance(self, amount: int = 1) -> None:
+        """Count finished work. Raises whatever the callback raises."""
+        with self._lock:
+            self._done += amount
+            if callable(self._progress):
+                self._progress(Progress(self._label, self._done, self._total, self._unit))
+            elif self._bar is not None:
+                self._bar.update(amount)
+            elif self._progress and time.monotonic() - self._started >= BAR_DELAY_SECONDS:
+                self._bar = self._open_bar()
+
+    def _open_bar(self) -> Any:
+        from tqdm.auto import tqdm
+
+        in_bytes = self._unit == "B"
+        return tqdm(
+            desc=self._label, total=self._total, initial=self._done, unit=self._unit, unit_scale=in_bytes, leave=False
+        )

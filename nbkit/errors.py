@@ -1,0 +1,60 @@
+"""The errors that nbkit raises.
+
+Each derives from `NbkitError`, and from the matching built-in. Its message names the thing, what was expected,
+what was found and what to do.
+"""
+
+
+class NbkitError(Exception):
+    """The base of every error that nbkit raises."""
+
+
+class ArgumentError(NbkitError, ValueError):
+    """An argument has a value that cannot be used."""
+
+
+class ArgumentTypeError(NbkitError, TypeError):
+    """An argument is of a type that cannot be used."""
+
+
+class UnknownNameError(NbkitError, KeyError):
+    """A mapping has no entry of that name."""
+
+    # KeyError shows its message as a repr, in quotes and with escapes.
+    __str__ = Exception.__str__
+
+
+class MissingDependencyError(NbkitError, ImportError):
+    """An optional library is needed and is not installed."""
+
+
+class FileError(NbkitError, OSError):
+    """A file cannot be read or written."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file or folder is not there."""
+
+
+class FileChangedError(FileError):
+    """A file had to be read again, and is no longer the one that was opened."""
+
+
+class ModelError(NbkitError, ValueError):
+    """A source is not a usable ONNX model, or an edit would not leave one."""
+
+
+class InputError(NbkitError, ValueError):
+    """Inputs do not fit the model's signature."""
+
+
+class RunError(NbkitError, RuntimeError):
+    """A model failed while it ran, or its session is closed."""
+
+
+class BackendError(NbkitError, RuntimeError):
+    """A backend cannot start."""
+
+
+class DeviceError(NbkitError, RuntimeError):
+    """A device is not there, or cannot hold a tensor."""

@@ -1,0 +1,1 @@
+"""Noticing that a file has changed, and replacing one at once."""

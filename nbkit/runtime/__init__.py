@@ -1,0 +1,1 @@
+"""`Session`: compiling, caching, checking inputs and running."""

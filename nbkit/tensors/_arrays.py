@@ -1,0 +1,80 @@
+"""What counts as a tensor, where it is, and how its bits get into another."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbkit.errors import ArgumentTypeError
+from nbkit.tensors import _cuda, _dlpack, _ortvalues
+from nbkit.tensors._cuda import is_cupy
+from nbkit.tensors._device import CPU, PINNED, Device
+from nbkit.tensors._ortvalues import is_ortvalue
+from nbkit.tensors._transfer import Transfer
+
+__all__ = ["as_tensor", "device_of", "is_cupy", "is_ortvalue", "layout", "to_host", "write"]
+
+
+def as_tensor(x: object) -> Any:
+    """`x` as a NumPy array, a CuPy array or an accelerator's `OrtValue`, on its own memory wherever it has any."""
+    if type(x) is np.ndarray or is_cupy(x):
+        return x
+    if isinstance(x, Transfer):
+        return as_tensor(x.result())
+    if is_ortvalue(x):
+        return _ortvalues.unwrap(x)
+    if isinstance(x, np.ma.MaskedArray):
+        raise ArgumentTypeError("a masked array would lose its mask. Pass `array.filled(value)`.")
+    if hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray):
+        return _dlpack.view(x)
+    if hasattr(x, "__array__"):
+        return np.asarray(x)
+    raise ArgumentTypeError(
+        f"expected a NumPy or CuPy array, an OrtValue or a tensor with DLPack, and found {type(x).__name__}. "
+        "Make one with `numpy.asarray(x, dtype)`."
+    )
+
+
+def device_of(x: object) -> Device:
+    """The device that holds `x`."""
+    tensor = as_tensor(x)
+    if isinstance(tensor, np.ndarray):
+        return PINNED if _cuda.is_pinned(tensor) else CPU
+    return Device("cuda", tensor.device.id) if is_cupy(tensor) else _ortvalues.device_of(tensor)
+
+
+def layout(tensor: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """The shape and dtype of what `as_tensor` gave."""
+    return _ortvalues.layout(tensor) if is_ortvalue(tensor) else (tensor.shape, tensor.dtype)
+
+
+def to_host(x: object) -> NDArray[Any]:
+    """`x` as a NumPy array, with no copy where it is on the host."""
+    tensor = as_tensor(x)
+    if isinstance(tensor, np.ndarray):
+        return tensor
+    array = np.empty(*layout(tensor))
+    write(tensor, array)
+    return array
+
+
+def write(source: Any, target: Any, mover: _cuda.Mover = _cuda.move) -> None:
+    """Copy between two tensors of one shape and dtype, and wait for the end."""
+    if source is target or 0 in layout(source)[0]:
+        return
+    if is_ortvalue(source) or is_ortvalue(target):
+        _write_with_ort(source, target)
+    elif is_cupy(source) or is_cupy(target):
+        _cuda.copy(source, target, mover)
+    else:
+        np.copyto(target, source)
+
+
+def _write_with_ort(source: Any, target: Any) -> None:
+    if is_ortvalue(target):
+        alongside = is_ortvalue(source) and device_of(source) == device_of(target)
+        _ortvalues.copy(source if alongside else _cuda.contiguous(to_host(source)), target)
+    elif isinstance(target, np.ndarray) and target.flags.c_contiguous:
+        _ortvalues.copy(source, target)
+    else:
+        write(to_host(source), target)

@@ -1,0 +1,45 @@
+"""Copies that run while the caller goes on."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+
+class Transfer:
+    """A copy that may still be under way. `to_async` and `copy_into_async` make it, and `Session.run` takes it.
+
+    Until it is done, leave its source unchanged and its target unread. Dropping it does not stop the copy.
+    """
+
+    def __init__(self, target: Any, future: Future[None]) -> None:
+        self._target = target
+        self._future = future
+
+    def done(self) -> bool:
+        """Whether the copy has ended. It never waits."""
+        return self._future.done()
+
+    def result(self) -> Any:
+        """Wait for the copy, and return its target. Raises the copy's error if it failed."""
+        self._future.result()
+        return self._target
+
+    def __repr__(self) -> str:
+        return f"<Transfer: {'under way' if not self.done() else 'failed' if self._future.exception() else 'done'}>"
+
+
+def submit(target: Any, copy: Callable[[], None]) -> Transfer:
+    """Run `copy` after every transfer before it. The queue holds it, and so its buffers, until it has ended."""
+    return Transfer(target, _worker().submit(copy))
+
+
+@cache
+def _worker() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, thread_name_prefix="nbkit-transfer")
+
+
+if hasattr(os, "register_at_fork"):
+    # A forked child has the executor but not its thread.
+    os.register_at_fork(after_in_child=_worker.cache_clear)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-_MODULES = ("errors", "widgets", "zoo")
+_MODULES = ("errors", "optim", "widgets", "zoo")
 
 _HOMES = {
     "NbkitError": "errors",
@@ -20,6 +20,7 @@ __all__ = sorted([*_HOMES, *_MODULES])
 
 if TYPE_CHECKING:
     from nbkit import errors as errors
+    from nbkit import optim as optim
     from nbkit import widgets as widgets
     from nbkit import zoo as zoo
     from nbkit.display._progress import Progress as Progress

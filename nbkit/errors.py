@@ -58,3 +58,7 @@ class BackendError(NbkitError, RuntimeError):
 
 class DeviceError(NbkitError, RuntimeError):
     """A device is not there, or cannot hold a tensor."""
+
+
+class NonFiniteError(NbkitError, FloatingPointError, ValueError):
+    """A gradient or a loss holds NaN or infinity. The step was not taken."""

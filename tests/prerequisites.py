@@ -25,6 +25,12 @@ def missing_browser():
     return missing_modules("playwright", "jupyterlab") or (None if chromium() else "no chromium on PATH")
 
 
+def missing_compilers():
+    return (
+        missing_modules("nvidia") or missing_modules("nvidia.cuda_nvrtc") or (None if shutil.which("g++") else "no g++")
+    )
+
+
 @cache
 def missing_gpu():
     if absent := missing_modules("cupy"):
@@ -38,6 +44,7 @@ MARKERS = {
     "browser": Marker("Chromium, Playwright and JupyterLab", missing_browser),
     "gpu": Marker("a CUDA GPU", missing_gpu),
     "hub": Marker("the Hugging Face Hub", lambda: missing_modules("huggingface_hub")),
+    "nvrtc": Marker("NVRTC and g++", missing_compilers),
     "slow": Marker("more time or memory than the quick tests take", lambda: None),
     "torch": Marker("PyTorch", lambda: missing_modules("torch", "transformers")),
 }

@@ -36,7 +36,7 @@ class _NotFusableError(Exception):
 
 @dataclass(frozen=True)
 class Kernel:
-    """`body` reads `grad` (of type G) and the `scalars` c0, c1, ... (T), and updates `param` (P) and s0, s1, ... (T)."""
+    """`body` reads `grad` (of type G) and `scalars` as c0, c1... (T), and updates `param` (P) and s0, s1... (T)."""
 
     body: str
     scalars: list[float]

@@ -12,8 +12,12 @@ __version__ = "0.1.0"
 _MODULES = ("errors", "optim", "widgets", "zoo")
 
 _HOMES = {
+    "Model": "graph._model",
     "NbkitError": "errors",
     "Progress": "display._progress",
+    "Session": "runtime._session",
+    "TensorSpec": "graph._spec",
+    "load_model": "graph._sources",
 }
 
 __all__ = sorted([*_HOMES, *_MODULES])
@@ -25,6 +29,10 @@ if TYPE_CHECKING:
     from nbkit import zoo as zoo
     from nbkit.display._progress import Progress as Progress
     from nbkit.errors import NbkitError as NbkitError
+    from nbkit.graph._model import Model as Model
+    from nbkit.graph._sources import load_model as load_model
+    from nbkit.graph._spec import TensorSpec as TensorSpec
+    from nbkit.runtime._session import Session as Session
 else:
 
     def __getattr__(name: str) -> object:

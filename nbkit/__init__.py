@@ -12,12 +12,21 @@ __version__ = "0.1.0"
 _MODULES = ("errors", "optim", "widgets", "zoo")
 
 _HOMES = {
+    "Device": "tensors._device",
     "Model": "graph._model",
     "NbkitError": "errors",
     "Progress": "display._progress",
     "Session": "runtime._session",
     "TensorSpec": "graph._spec",
+    "Transfer": "tensors._transfer",
+    "clone": "tensors._copies",
+    "copy_into": "tensors._copies",
+    "copy_into_async": "tensors._copies",
+    "device_of": "tensors._arrays",
+    "devices": "tensors._copies",
     "load_model": "graph._sources",
+    "to": "tensors._copies",
+    "to_async": "tensors._copies",
 }
 
 __all__ = sorted([*_HOMES, *_MODULES])
@@ -33,6 +42,15 @@ if TYPE_CHECKING:
     from nbkit.graph._sources import load_model as load_model
     from nbkit.graph._spec import TensorSpec as TensorSpec
     from nbkit.runtime._session import Session as Session
+    from nbkit.tensors._arrays import device_of as device_of
+    from nbkit.tensors._copies import clone as clone
+    from nbkit.tensors._copies import copy_into as copy_into
+    from nbkit.tensors._copies import copy_into_async as copy_into_async
+    from nbkit.tensors._copies import devices as devices
+    from nbkit.tensors._copies import to as to
+    from nbkit.tensors._copies import to_async as to_async
+    from nbkit.tensors._device import Device as Device
+    from nbkit.tensors._transfer import Transfer as Transfer
 else:
 
     def __getattr__(name: str) -> object:

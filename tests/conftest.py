@@ -19,6 +19,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     for name, marker in MARKERS.items():
         config.addinivalue_line("markers", f"{name}: needs {marker.needs}")
+    if config.getoption("--all"):
+        MARKERS["webgpu"].missing()
 
 
 def pytest_runtest_setup(item):

@@ -1,10 +1,17 @@
 """What each marker needs, and how to tell that it is missing."""
 
+import ctypes
+import os
 import shutil
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
+
+CACHE = Path(__file__).parents[1] / ".cache"
+OPENVINO_PYTHON = CACHE / "openvino/bin/python"
 
 
 class Marker(NamedTuple):
@@ -40,11 +47,36 @@ def missing_gpu():
     return None if cupy.cuda.is_available() else "CuPy finds no CUDA device"
 
 
+@cache
+def missing_webgpu():
+    """Starts WebGPU, on software Vulkan if that has been installed. ORT looks for adapters once, so this goes first."""
+    if absent := missing_modules("onnxruntime_ep_webgpu"):
+        return absent
+    from nbkit.tensors import _ortvalues
+    from nbkit.tensors._device import Device
+
+    vulkan, variables = CACHE / "vulkan", {}
+    if (vulkan / "ready").exists():
+        ctypes.CDLL(vulkan / "lib/libvulkan.so.1")
+        (driver,) = vulkan.glob("share/vulkan/icd.d/lvp_icd.*.json")
+        variables = {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1", "VK_DRIVER_FILES": str(driver)}
+    # Kernels and browsers that the tests start must not inherit these.
+    with mock.patch.dict(os.environ, variables):
+        cause = _ortvalues.obstacle(Device("webgpu"))
+    return cause and f"{cause} `.ci/prerequisites/vulkan` installs a software adapter."
+
+
+def missing_openvino():
+    return None if OPENVINO_PYTHON.exists() else "run `.ci/prerequisites/openvino .venv/bin/python`"
+
+
 MARKERS = {
     "browser": Marker("Chromium, Playwright and JupyterLab", missing_browser),
     "gpu": Marker("a CUDA GPU", missing_gpu),
     "hub": Marker("the Hugging Face Hub", lambda: missing_modules("huggingface_hub")),
     "nvrtc": Marker("NVRTC and g++", missing_compilers),
+    "openvino": Marker("an environment with onnxruntime-openvino", missing_openvino),
     "slow": Marker("more time or memory than the quick tests take", lambda: None),
     "torch": Marker("PyTorch", lambda: missing_modules("torch", "transformers")),
+    "webgpu": Marker("a WebGPU adapter", missing_webgpu),
 }

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from nbkit.backends._ort import ort
+from nbkit.display._text import plural
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def cuda_obstacle(index: int, *, tensorrt: bool) -> str | None:
     if driver is None:
         return "no NVIDIA driver is installed"
     if index >= driver.devices:
-        return f"the NVIDIA driver shows {driver.devices} GPUs, so there is none of index {index}"
+        return f"the NVIDIA driver shows {plural(driver.devices, 'GPU')}, so there is none of index {index}"
     if major is not None and driver.cuda_major < major:
         return f"ONNX Runtime is built for CUDA {major}, and the driver runs CUDA {driver.cuda_major} at most"
     _preload_libraries()

@@ -3,6 +3,7 @@
 import importlib
 import threading
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,10 +14,12 @@ import onnx.parser
 from nbkit.backends._cuda import cuda_obstacle
 from nbkit.backends._ort import LOG_FATAL_ONLY, ort, plain_message
 from nbkit.backends._table import BACKENDS, Backend, backend_named
+from nbkit.display._text import plural
 from nbkit.errors import BackendError
 
 _PROBE = '<ir_version: 8, opset_import: ["": 17]> probe (float[2] x) => (float[2] y) { y = Add(x, x) }'
 _REGISTERING = threading.Lock()
+_TURNS = {backend.memory: threading.RLock() for backend in BACKENDS.values() if backend.memory}
 
 
 @dataclass(frozen=True)
@@ -60,29 +63,52 @@ def obstacle(name: str, index: int) -> str | None:
     if index and backend.plugin is None and backend.options(index) == backend.options(0):
         return f"it has one device, and none of index {index}"
     try:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = 1
-        session = start(onnx.parser.parse_model(_PROBE).SerializeToString(), options, backend, index)
-        (doubled,) = session.run(None, {"x": np.array([1, 2], np.float32)})
+        with turn(backend):
+            (doubled,) = start_probe(backend, index).run(None, {"x": np.array([1, 2], np.float32)})
     except Exception as error:  # ORT's errors have no base of their own.
         return plain_message(error).rstrip(".")
     return None if doubled.tolist() == [2, 4] else f"it doubles [1, 2] to {doubled.tolist()}"
 
 
+def start_probe(backend: Backend, index: int) -> Any:
+    """An `InferenceSession` that doubles `x`, two float32 numbers, into `y`."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    return start(onnx.parser.parse_model(_PROBE).SerializeToString(), options, backend, index)
+
+
+def turn(backend: Backend) -> AbstractContextManager[object]:
+    """Hold this to compile, run or copy on `backend`.
+
+    All sessions on an accelerator share one queue of commands. Two threads at once corrupt WebGPU's.
+    """
+    return _TURNS[backend.memory] if backend.memory else nullcontext()
+
+
 def start(
-    model: bytes | str, options: Any, backend: Backend, index: int, provider_options: Mapping[str, str] | None = None
+    model: bytes | str,
+    options: Any,
+    backend: Backend,
+    index: int,
+    provider_options: Mapping[str, str] | None = None,
+    *,
+    stream: int | None = None,
 ) -> Any:
-    """An `InferenceSession` that is on `backend`. ORT's own errors pass through."""
+    """An `InferenceSession` that is on `backend`, and on that CUDA `stream` if given. ORT's own errors pass through."""
     options.log_severity_level = LOG_FATAL_ONLY
-    chosen = {**backend.options(index), **(provider_options or {})}
+    shared = {} if stream is None else {"user_compute_stream": str(stream)}
+    chosen = {**backend.options(index), **shared, **(provider_options or {})}
     if backend.name == "directml":
         options.enable_mem_pattern = False  # DirectML refuses to start with it.
     if backend.plugin:
         options.add_provider_for_devices([plugin_device(backend, index)], chosen)
         providers = None
     else:
-        providers = [(provider, chosen) for provider in backend.providers]
-    session = ort.InferenceSession(model, options, providers, enable_fallback=False)
+        # A provider refuses the options of another.
+        rest = [other for other in BACKENDS.values() if other.provider in backend.providers[1:]]
+        providers = [(backend.provider, chosen), *((other.provider, other.options(index) | shared) for other in rest)]
+    with turn(backend):
+        session = ort.InferenceSession(model, options, providers, enable_fallback=False)
     # Where a provider's libraries do not load, ORT goes on without it even with fallback off.
     if backend.provider not in session.get_providers():
         raise BackendError(f"ONNX Runtime could not load {backend.provider}, and would have run on the CPU instead.")
@@ -95,7 +121,7 @@ def plugin_device(backend: Backend, index: int) -> Any:
         _register(backend.name)
     devices = [device for device in ort.get_ep_devices() if device.ep_name == backend.provider]
     if index >= len(devices):
-        raise BackendError(f"it finds {len(devices)} adapters, so there is none of index {index}.")
+        raise BackendError(f"it finds {plural(len(devices), 'adapter')}, so there is none of index {index}.")
     return devices[index]
 
 

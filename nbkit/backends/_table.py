@@ -13,6 +13,11 @@ def _device_id(index: int) -> dict[str, str]:
     return {"device_id": str(index)}
 
 
+def _openvino_options(index: int) -> dict[str, str]:
+    # OpenVINO numbers its GPUs only where it has several, and plain "GPU" is always the first.
+    return {"device_type": {0: "CPU", 1: "GPU"}.get(index, f"GPU.{index - 1}"), "precision": "FP32"}
+
+
 def _swap_in(distribution: str) -> str:
     return f"Swap the ONNX Runtime wheel: `{UNINSTALL_ORT} && pip install {distribution}`."
 
@@ -24,7 +29,8 @@ class Backend:
     Attributes:
         providers: ORT's names for it: its own, then any that take the nodes which it leaves.
         install: What to do where it does not start.
-        options: The provider's options for a device index.
+        options: The provider's options for a device index. Where a provider would compute float32 in fewer bits
+            and can be told not to, they tell it.
         memory: The kind of device that holds its tensors, where ORT gives it memory of its own.
         plugin: The Python package that brings the provider, where ORT's own wheel does not.
         manual: Why "auto" passes it over, if it does.
@@ -48,7 +54,13 @@ _CUDA_EXTRA = 'In a clone of nbkit, run `pip install ".[cuda12]"`, or `".[cuda13
 BACKENDS: Mapping[str, Backend] = {
     backend.name: backend
     for backend in (
-        Backend("cuda", ("CUDAExecutionProvider",), _CUDA_EXTRA, _device_id, memory="cuda"),
+        Backend(
+            "cuda",
+            ("CUDAExecutionProvider",),
+            _CUDA_EXTRA,
+            lambda index: {**_device_id(index), "use_tf32": "0"},
+            memory="cuda",
+        ),
         Backend(
             "tensorrt",
             ("TensorrtExecutionProvider", "CUDAExecutionProvider"),
@@ -57,17 +69,24 @@ BACKENDS: Mapping[str, Backend] = {
             memory="cuda",
             manual="it builds an engine for each model, which can take minutes",
         ),
-        Backend("migraphx", ("MIGraphXExecutionProvider",), _swap_in("onnxruntime-migraphx"), _device_id),
-        Backend("rocm", ("ROCMExecutionProvider",), _swap_in("onnxruntime-rocm"), _device_id),
-        Backend("directml", ("DmlExecutionProvider",), _swap_in("onnxruntime-directml"), _device_id, memory="directml"),
-        Backend("cann", ("CANNExecutionProvider",), _swap_in("onnxruntime-cann"), _device_id, memory="cann"),
         Backend(
-            "openvino",
-            ("OpenVINOExecutionProvider",),
-            _swap_in("onnxruntime-openvino"),
-            # Left to itself, OpenVINO may compute a float32 model in 16 bits.
-            lambda index: {"device_type": f"GPU.{index - 1}" if index else "CPU", "precision": "FP32"},
+            "migraphx", ("MIGraphXExecutionProvider",), _swap_in("onnxruntime-migraphx"), _device_id, memory="migraphx"
         ),
+        Backend(
+            "rocm",
+            ("ROCMExecutionProvider",),
+            "Current ONNX Runtime serves AMD GPUs through the migraphx backend instead.",
+            _device_id,
+        ),
+        Backend("directml", ("DmlExecutionProvider",), _swap_in("onnxruntime-directml"), _device_id, memory="directml"),
+        Backend(
+            "cann",
+            ("CANNExecutionProvider",),
+            _swap_in("onnxruntime-cann"),
+            lambda index: {**_device_id(index), "precision_mode": "must_keep_origin_dtype"},
+            memory="cann",
+        ),
+        Backend("openvino", ("OpenVINOExecutionProvider",), _swap_in("onnxruntime-openvino"), _openvino_options),
         Backend(
             "coreml",
             ("CoreMLExecutionProvider",),
@@ -78,7 +97,7 @@ BACKENDS: Mapping[str, Backend] = {
         Backend(
             "webgpu",
             ("WebGpuExecutionProvider",),
-            "Run `pip install onnxruntime-ep-webgpu`, beside a current ONNX Runtime and a Vulkan, Metal or D3D12 driver.",
+            "Run `pip install -U onnxruntime-ep-webgpu`. It needs a current ONNX Runtime, and Vulkan, Metal or D3D12.",
             memory="webgpu",
             plugin="onnxruntime_ep_webgpu",
             manual="its adapter may be a software one, slower than the CPU",

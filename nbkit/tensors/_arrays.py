@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nbkit.errors import ArgumentTypeError
+from nbkit.errors import ArgumentTypeError, DeviceError
 from nbkit.tensors import _cuda, _dlpack, _ortvalues
 from nbkit.tensors._cuda import is_cupy
 from nbkit.tensors._device import CPU, PINNED, Device
 from nbkit.tensors._ortvalues import is_ortvalue
 from nbkit.tensors._transfer import Transfer
 
-__all__ = ["as_tensor", "device_of", "is_cupy", "is_ortvalue", "layout", "to_host", "write"]
+__all__ = ["as_tensor", "device_of", "is_cupy", "is_ortvalue", "layout", "to_host", "within_reach", "write"]
 
 
 def as_tensor(x: object) -> Any:
@@ -62,19 +62,26 @@ def write(source: Any, target: Any, mover: _cuda.Mover = _cuda.move) -> None:
     """Copy between two tensors of one shape and dtype, and wait for the end."""
     if source is target or 0 in layout(source)[0]:
         return
-    if is_ortvalue(source) or is_ortvalue(target):
-        _write_with_ort(source, target)
+    if is_ortvalue(target):
+        _ortvalues.copy(within_reach(source, device_of(target)), target)
+    elif is_ortvalue(source):
+        if isinstance(target, np.ndarray) and target.flags.c_contiguous:
+            _ortvalues.copy(source, target)
+        else:
+            write(to_host(source), target)
     elif is_cupy(source) or is_cupy(target):
-        _cuda.copy(source, target, mover)
+        try:
+            _cuda.copy(source, target, mover)
+        except DeviceError:
+            raise
+        except RuntimeError as error:
+            raise DeviceError(
+                f"the copy from '{device_of(source)}' to '{device_of(target)}' failed: {error}"
+            ) from error
     else:
         np.copyto(target, source)
 
 
-def _write_with_ort(source: Any, target: Any) -> None:
-    if is_ortvalue(target):
-        alongside = is_ortvalue(source) and device_of(source) == device_of(target)
-        _ortvalues.copy(source if alongside else _cuda.contiguous(to_host(source)), target)
-    elif isinstance(target, np.ndarray) and target.flags.c_contiguous:
-        _ortvalues.copy(source, target)
-    else:
-        write(to_host(source), target)
+def within_reach(tensor: Any, device: Device) -> Any:
+    """`tensor` as ORT can copy it to an accelerator: already there, or contiguous on the host."""
+    return tensor if is_ortvalue(tensor) and device_of(tensor) == device else _cuda.contiguous(to_host(tensor))

@@ -1,18 +1,44 @@
 """The public copies: to a device, or into a tensor that is already there."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from nbkit.errors import DeviceError
-from nbkit.tensors import _cuda, _ortvalues
-from nbkit.tensors._arrays import as_tensor, device_of, layout, write
-from nbkit.tensors._device import Device
+from nbkit.display._text import format_shape
+from nbkit.errors import ArgumentError, ArgumentTypeError
+from nbkit.tensors import _cuda, _ortvalues, _staging
+from nbkit.tensors._arrays import as_tensor, device_of, is_cupy, is_ortvalue, layout, within_reach, write
+from nbkit.tensors._device import CPU, KINDS, PINNED, Device
+from nbkit.tensors._transfer import Transfer, after_all, submit
+
+_ARRAY_KINDS = ("cpu", "pinned", "cuda")
+
+
+def devices() -> list[Device]:
+    """The devices that can hold a tensor here, starting with `cpu`."""
+    gpus = [Device("cuda", index) for index in range(_cuda.census()[0])]
+    others = [Device(kind) for kind in KINDS if kind not in _ARRAY_KINDS]
+    return [CPU, *[PINNED] * bool(gpus), *gpus, *(device for device in others if not _ortvalues.obstacle(device))]
+
+
+def require(device: Device) -> None:
+    """Raise unless `device` can hold a tensor, and say what is missing."""
+    if device.kind not in _ARRAY_KINDS:
+        _ortvalues.require(device)
+    elif device.kind != "cpu":
+        _cuda.require(device)
 
 
 def to(x: object, device: str | Device) -> Any:
-    """A copy of `x` on `device`: always new memory, in C order, with the same bits."""
+    """A copy of `x` on `device`: always new memory, in C order, with the same bits.
+
+    `x` is a NumPy or CuPy array, an `OrtValue`, a `Transfer`, or anything with DLPack. The result is a NumPy array on
+    "cpu" and "pinned", a CuPy array on "cuda", and an `OrtValue` elsewhere. The copy has ended when this returns.
+    """
     place, source = Device(device), as_tensor(x)
+    if place.kind not in _ARRAY_KINDS:
+        return _ortvalues.create(within_reach(source, place), place)
     target = empty(*layout(source), place)
     write(source, target)
     return target
@@ -24,11 +50,88 @@ def clone(x: object) -> Any:
     return to(source, device_of(source))
 
 
+def copy_into(source: object, *, target: Any) -> Any:
+    """Overwrite `target` with `source`, wherever each is, and return `target`. It never broadcasts or casts."""
+    write(*_matching(source, target))
+    return target
+
+
+def to_async(x: object, device: str | Device) -> Transfer:
+    """Start `to(x, device)`, after the work already queued on CuPy's current stream, and return at once."""
+    place, source = Device(device), as_tensor(x)
+    if place.kind not in _ARRAY_KINDS:
+        ended = after_all()
+        return Transfer(to(source, place), ended)
+    target = empty(*layout(source), place)
+    return _start(source, target, target)
+
+
+def copy_into_async(source: object, *, target: Any) -> Transfer:
+    """Start `copy_into(source, target=target)`, after the work already queued on CuPy's current stream.
+
+    A mismatch raises here, not later.
+    """
+    return _start(*_matching(source, target), target)
+
+
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any], device: Device) -> Any:
-    if device.kind == "cpu":
-        return np.empty(shape, dtype)
-    if device.kind in ("cuda", "pinned"):
-        return _cuda.empty(shape, dtype, device)
-    if dtype not in _ortvalues.ELEMENT_TYPES:
-        raise DeviceError(f"'{device}' cannot hold {dtype}.")
-    return _ortvalues.empty(shape, dtype, device)
+    """An array on "cpu", "pinned" or "cuda"."""
+    return np.empty(shape, dtype) if device.kind == "cpu" else _cuda.empty(shape, dtype, device)
+
+
+def _start(source: Any, target: Any, result: Any) -> Transfer:
+    if is_ortvalue(source) or is_ortvalue(target):
+        # ORT has no stream for these, and frees their memory unsafely if that falls to another thread.
+        ended = after_all()
+        write(source, target)
+        return Transfer(result, ended)
+    # The target's GPU counts too: queued work may still read the target, or the memory that CuPy's pool gave it.
+    queued = {side.device.id: _cuda.mark(side.device.id) for side in (source, target) if is_cupy(side)}
+
+    def copy() -> None:
+        with ExitStack() as stack:
+            for index, event in queued.items():
+                stack.enter_context(_cuda.require(Device("cuda", index)).cuda.Device(index))
+                stack.enter_context(_cuda.stream_for("copies", index)).wait_event(event)
+            write(source, target, _staging.move)
+
+    return submit(result, copy)
+
+
+def _matching(source: object, target: object) -> tuple[Any, Any]:
+    """Both sides as tensors, if one can be written into the other."""
+    if not _shares_its_memory(target):
+        raise ArgumentTypeError(
+            f"the target, of type {type(target).__name__}, does not lend its memory to be written. "
+            "Pass a NumPy or CuPy array, an OrtValue, or a plain tensor with DLPack."
+        )
+    given, taking = as_tensor(source), as_tensor(target)
+    if layout(given) != layout(taking):
+        problem = "Both must have one shape and dtype: reshape or cast the source first."
+    elif _is_read_only(taking):
+        problem = "The target is read-only. Copy into `nbkit.clone(target)`, or use `nbkit.to`."
+    else:
+        return given, taking
+    raise ArgumentError(f"cannot copy the source, {_describe(given)}, into the target, {_describe(taking)}. {problem}")
+
+
+def _shares_its_memory(target: Any) -> bool:
+    """Whether `as_tensor` gives a view of it, so that a write is not lost in a copy."""
+    if is_ortvalue(target):
+        return bool(target.data_type() != "tensor(string)")
+    if hasattr(target, "resolve_neg") and (target.is_neg() or target.is_conj()):
+        return False
+    return is_cupy(target) or hasattr(target, "__dlpack__")
+
+
+def _is_read_only(tensor: Any) -> bool:
+    if is_ortvalue(tensor):
+        return False
+    # CuPy and PyTorch have no read-only flag, even for a broadcast view.
+    broadcast = tensor.size and any(n > 1 and step == 0 for n, step in zip(tensor.shape, tensor.strides, strict=True))
+    return bool(broadcast or (isinstance(tensor, np.ndarray) and not tensor.flags.writeable))
+
+
+def _describe(tensor: Any) -> str:
+    shape, dtype = layout(tensor)
+    return f"{dtype} {format_shape(shape)} on '{device_of(tensor)}'"

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from nbkit.backends._table import BACKENDS
 from nbkit.display._text import format_bytes, plural
 from nbkit.errors import DeviceError
 from nbkit.tensors._device import Device
+from nbkit.tensors._dtypes import ELEMENT_TYPES, cannot_hold
 
 _INSUFFICIENT_DRIVER = 35
 
@@ -63,6 +64,8 @@ def require(device: Device) -> Any:
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any], device: Device) -> Any:
     """A contiguous array on a GPU, or in pinned memory."""
     cupy = require(device)
+    if dtype.hasobject or not (device.kind == "pinned" or _is_number(dtype)):
+        raise cannot_hold(device, dtype)
     size = math.prod(shape) * dtype.itemsize
     try:
         if device.kind == "pinned":
@@ -82,6 +85,21 @@ def wrap(pointer: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: obje
     if not size:
         return cupy.empty(shape, dtype)  # It has no address from which to tell its GPU.
     return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(pointer, size, owner), 0))
+
+
+@cache
+def stream_for(purpose: Literal["copies", "models"], index: int) -> Any:
+    """One of nbkit's two streams on a GPU. They do not wait for the default stream, so copies overlap with compute."""
+    cuda = require(Device("cuda", index)).cuda
+    with cuda.Device(index):
+        return cuda.Stream(non_blocking=True)
+
+
+def mark(index: int) -> Any:
+    """An event that passes when the work now queued on that GPU's current stream has ended."""
+    cuda = sys.modules["cupy"].cuda
+    with cuda.Device(index):
+        return cuda.get_current_stream().record(cuda.Event(disable_timing=True))
 
 
 def contiguous(array: Any, *, fresh: bool = False) -> Any:
@@ -124,8 +142,13 @@ def copy(source: Any, target: Any, mover: Mover = move) -> None:
             stream.synchronize()
 
 
+def _is_number(dtype: np.dtype[Any]) -> bool:
+    return dtype in ELEMENT_TYPES or dtype in (np.complex64, np.complex128)
+
+
 def _overlap(source: Any, target: Any) -> bool:
-    return is_cupy(source) and is_cupy(target) and bool(sys.modules["cupy"].may_share_memory(source, target))
+    """Whether one memcpy would write where it reads. CuPy's own check misses views that came through DLPack."""
+    return is_cupy(source) and is_cupy(target) and bool(abs(source.data.ptr - target.data.ptr) < source.nbytes)
 
 
 def _empty_beside(array: Any) -> Any:

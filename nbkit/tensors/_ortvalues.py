@@ -3,42 +3,24 @@
 import ctypes
 import math
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from nbkit.backends._table import BACKENDS
-from nbkit.errors import ArgumentTypeError, DeviceError
+from nbkit.display._text import format_bytes
+from nbkit.errors import ArgumentTypeError, DeviceError, NbkitError
 from nbkit.tensors import _cuda
 from nbkit.tensors._device import Device
+from nbkit.tensors._dtypes import DTYPES, ELEMENT_TYPES, cannot_hold
 
-# ONNX's element types that NumPy lays out as ORT does. ORT packs narrower ones, and has no complex tensors.
-DTYPES: dict[int, np.dtype[Any]] = {
-    code: np.dtype(dtype)
-    for code, dtype in {
-        1: np.float32,
-        2: np.uint8,
-        3: np.int8,
-        4: np.uint16,
-        5: np.int16,
-        6: np.int32,
-        7: np.int64,
-        9: np.bool_,
-        10: np.float16,
-        11: np.float64,
-        12: np.uint32,
-        13: np.uint64,
-        16: ml_dtypes.bfloat16,
-        17: ml_dtypes.float8_e4m3fn,
-        18: ml_dtypes.float8_e4m3fnuz,
-        19: ml_dtypes.float8_e5m2,
-        20: ml_dtypes.float8_e5m2fnuz,
-    }.items()
-}
-ELEMENT_TYPES = {dtype: code for code, dtype in DTYPES.items()}
 _STRING = 8
+_KINDS_BY_ORT_NAME = {"dml": "directml", "hip": "migraphx"}
+_AMD = 0x1002
+_CHECK_FROM_BYTES = 1 << 22
 
 
 def is_ortvalue(x: object) -> bool:
@@ -46,14 +28,14 @@ def is_ortvalue(x: object) -> bool:
     return isinstance(x, getattr(sys.modules.get("onnxruntime"), "OrtValue", ()))
 
 
-def ort_name(device: Device) -> str:
-    """What ORT calls that kind of device."""
-    return "dml" if device.kind == "directml" else device.kind
+def ort_name(device: Device) -> str | None:
+    """The name under which ORT binds outputs to that kind of device, where it has one."""
+    return {"directml": "dml", "migraphx": None}.get(device.kind, device.kind)
 
 
 def device_of(value: Any) -> Device:
     name = value.device_name()
-    return Device("directml" if name == "dml" else name)
+    return Device(_KINDS_BY_ORT_NAME.get(name, name))
 
 
 def layout(value: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
@@ -99,11 +81,10 @@ def obstacle(device: Device) -> str | None:
     remedy = f"Keep the tensors on 'cpu': a Session(backend={device.kind!r}) copies them as it runs."
     if device.index:
         return f"ONNX Runtime does not tell which adapter holds a tensor, so only index 0 holds them. {remedy}"
-    sent, received = np.arange(1, 4, dtype=np.float32), np.zeros(3, np.float32)
+    sent = np.arange(1, 4, dtype=np.float32)
+    received = np.zeros_like(sent)
     try:
-        value = _allocate(sent.shape, sent.dtype, device)
-        copy(sent, value)
-        copy(value, received)
+        copy(_upload(sent, device), received)
     except Exception as error:  # ORT's errors have no base of their own.
         return f"ONNX Runtime gives it no memory that Python can hold: {plain_message(error)} {remedy}"
     return None if (sent == received).all() else f"a tensor came back from it changed. {remedy}"
@@ -114,30 +95,74 @@ def require(device: Device) -> None:
         raise DeviceError(f"device '{device}' is not available: {cause}")
 
 
-def empty(shape: tuple[int, ...], dtype: np.dtype[Any], device: Device) -> Any:
+def create(source: Any, device: Device) -> Any:
+    """A new tensor on an accelerator, from one that is there already or from a contiguous NumPy array."""
     require(device)
-    return _allocate(shape, dtype, device)
+    shape, dtype = layout(source) if is_ortvalue(source) else (source.shape, source.dtype)
+    if dtype not in ELEMENT_TYPES:
+        raise cannot_hold(device, dtype)
+    with _using(device) as ort:
+        if not BACKENDS[device.kind].plugin:
+            return _upload(source.numpy() if is_ortvalue(source) else source, device)
+        value = ort.OrtValue.ortvalue_from_shape_and_type(shape, ELEMENT_TYPES[dtype], device.kind, device.index)
+        size = value.tensor_size_in_bytes()
+        if size >= _CHECK_FROM_BYTES and not _was_granted(value, device):
+            raise DeviceError(f"'{device}' has no room for one tensor of {format_bytes(size)}. Send it in parts.")
+        if size:
+            copy(source, value)
+    return value
 
 
 def copy(source: Any, target: Any) -> None:
     """Copy between an accelerator and a contiguous NumPy array, or within an accelerator."""
-    from nbkit.backends._ort import ort
-
     device = device_of(target if is_ortvalue(target) else source)
-    if BACKENDS[device.kind].plugin:
-        ort.copy_tensors(*([side if is_ortvalue(side) else on_host(side)] for side in (source, target)))
-        return
-    # copy_tensors serves only plug-ins.
-    array = source.numpy() if is_ortvalue(source) else source
-    if is_ortvalue(target):
-        target.update_inplace(array)
-    else:
-        np.copyto(target, array)
+    with _using(device) as ort:
+        if BACKENDS[device.kind].plugin:
+            ort.copy_tensors(*([side if is_ortvalue(side) else on_host(side)] for side in (source, target)))
+            return
+        # copy_tensors serves only plug-ins.
+        array = source.numpy() if is_ortvalue(source) else source
+        if is_ortvalue(target):
+            target.update_inplace(array)
+        else:
+            np.copyto(target, array)
 
 
-def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any], device: Device) -> Any:
-    from nbkit.backends._ort import ort
+@contextmanager
+def _using(device: Device) -> Iterator[Any]:
+    from nbkit.backends._ort import ort, plain_message
+    from nbkit.backends._start import turn
 
-    if BACKENDS[device.kind].plugin:
-        return ort.OrtValue.ortvalue_from_shape_and_type(shape, ELEMENT_TYPES[dtype], ort_name(device), device.index)
-    return ort.OrtValue.ortvalue_from_numpy(np.zeros(shape, dtype), ort_name(device), device.index)
+    try:
+        with turn(BACKENDS[device.kind]):
+            yield ort
+    except NbkitError:
+        raise
+    except Exception as error:  # ORT's errors have no base of their own.
+        raise DeviceError(f"ONNX Runtime cannot make that copy on '{device}': {plain_message(error)}") from error
+
+
+def _upload(array: Any, device: Device) -> Any:
+    with _using(device) as ort:
+        name = ort_name(device)
+        return ort.OrtValue.ortvalue_from_numpy(array, name or "gpu", device.index, -1 if name else _AMD)
+
+
+def _was_granted(value: Any, device: Device) -> bool:
+    """WebGPU answers a request that it cannot meet with a buffer that drops every write. Only a run reports that."""
+    session = _probe(device)
+    binding = session.io_binding()
+    binding.bind_input("x", device.kind, device.index, np.float32, [2], value.data_ptr())
+    binding.bind_output("y")
+    try:
+        session.run_with_iobinding(binding)
+    except RuntimeError:
+        return False
+    return True
+
+
+@cache
+def _probe(device: Device) -> Any:
+    from nbkit.backends._start import start_probe
+
+    return start_probe(BACKENDS[device.kind], device.index)

@@ -35,6 +35,13 @@ def submit(target: Any, copy: Callable[[], None]) -> Transfer:
     return Transfer(target, _worker().submit(copy))
 
 
+def after_all() -> Future[None]:
+    """Wait for every transfer, and return a future that has ended."""
+    future = _worker().submit(lambda: None)
+    future.result()
+    return future
+
+
 @cache
 def _worker() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, thread_name_prefix="nbkit-transfer")

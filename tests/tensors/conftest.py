@@ -1,0 +1,3 @@
+from tests.tensors.places import cupy, places
+
+__all__ = ["cupy", "places"]

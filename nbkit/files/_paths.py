@@ -1,0 +1,16 @@
+"""Paths as users type them."""
+
+import os
+from pathlib import Path
+
+from nbkit.errors import ArgumentError, ArgumentTypeError
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """A path with `~` expanded."""
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"expected a path, and found {type(path).__name__}.")
+    text = os.fsdecode(path)
+    if not text or "\0" in text:
+        raise ArgumentError(f"{text!r} is not a path.")
+    return Path(os.path.expanduser(text))

@@ -1,0 +1,61 @@
+"""`load_model`: from whatever a user has to a `Model`."""
+
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+from onnx import ModelProto
+
+from nbkit.display._text import list_names, suggest
+from nbkit.errors import ArgumentError, ArgumentTypeError, MissingFileError, ModelError
+from nbkit.files._paths import local_path
+from nbkit.graph import _hub
+from nbkit.graph._model import Model
+from nbkit.graph._read import read_bytes, read_file, read_proto
+
+Source: TypeAlias = Model | str | os.PathLike[str] | bytes | ModelProto
+
+
+def load_model(source: Source) -> Model:
+    """Open a model: a path, `"hf://owner/repo/file.onnx"`, a store from `Model.save`, bytes or a `ModelProto`.
+
+    From a file only the graph is read, and weights when they are needed. If the file has changed by then, that read
+    raises: a model never changes. A `Model` is returned as it is.
+    """
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, ModelProto):
+        return Model(read_proto(source))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Model(read_bytes(bytes(source)))
+    if not isinstance(source, str | os.PathLike):
+        raise ArgumentTypeError(
+            f"cannot open a {type(source).__name__} as a model. Pass a path, an hf:// address, bytes or a ModelProto."
+        )
+    if isinstance(source, str) and source.startswith(_hub.SCHEME):
+        return Model(*_hub.read_hub(source))
+    if isinstance(source, str) and source.startswith(("http://", "https://")):
+        raise ArgumentError(
+            f"cannot open {source!r}. Download the file first, or for the Hub write 'hf://owner/repo/file.onnx'."
+        )
+    return _open_path(local_path(source))
+
+
+def _open_path(path: Path) -> Model:
+    if os.path.isdir(path):
+        models = _onnx_files(path)
+        hint = f"Pass one of the models in it: {list_names(models)}." if models else "It holds no .onnx file."
+        raise ModelError(f"'{path}' is a folder, not a model. {hint}")
+    if not os.path.exists(path):
+        near = suggest(path.name, _onnx_files(path.parent))
+        raise MissingFileError(f"there is no model at '{path.absolute()}'.{near}")
+    if not path.is_file():
+        raise ModelError(f"'{path}' is a pipe or a device, not a file. Pass its bytes instead.")
+    return Model(read_file(path), path.absolute().parent.name if path.stem == "model" else path.stem)
+
+
+def _onnx_files(folder: Path) -> list[str]:
+    try:
+        return sorted(name for name in os.listdir(folder) if name.lower().endswith(".onnx"))
+    except (OSError, ValueError):
+        return []

@@ -1,0 +1,109 @@
+"""Which initializers are parameters. ONNX does not record it, so it is inferred from how each is used."""
+
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import NodeProto
+
+from nbkit.graph._modules import CARRIERS
+from nbkit.graph._parts import Parts
+from nbkit.graph._walk import Uses
+from nbkit.graph._weight import Weight, is_float
+
+# A note on a weight that nbkit built, which settles the question.
+TRAINABLE_KEY = "nbkit.trainable"
+
+# Operators that rearrange their first input and leave its values as they are.
+REARRANGERS = CARRIERS - {"DequantizeLinear"} | {"Reshape", "Squeeze", "Unsqueeze", "Expand", "Slice", "Flatten"}
+
+# The inputs at which an operator takes a parameter, and what PyTorch would call it.
+_AFFINE = {1: "weight", 2: "bias"}
+_ROLES = {
+    "MatMul": {0: "weight", 1: "weight"},
+    "PRelu": {1: "weight"},
+    **dict.fromkeys(("Gemm", "Conv", "ConvTranspose", "RMSNormalization"), _AFFINE),
+    **dict.fromkeys((f"{kind}Normalization" for kind in ("Batch", "Layer", "Instance", "Group")), _AFFINE),
+    **dict.fromkeys(("RNN", "GRU", "LSTM"), {1: "weight", 2: "weight", 3: "bias"}),  # noqa: RUF024
+}
+_LOOSE_ROLES = {"Add": "bias", "Mul": "weight", "Gather": "weight"}
+
+# The first input at which an operator takes settings, statistics, scales or tables instead.
+_SETTINGS_FROM = {
+    **dict.fromkeys(("Shape", "Size", "Range", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"), 0),
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul", "QGemm", "QAttention"), 1),
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear", "MatMulNBits", "MatMulIntegerToFloat"), 1),
+    **dict.fromkeys(("DynamicQuantizeMatMul", "GatherBlockQuantized", "RotaryEmbedding", "GroupQueryAttention"), 1),
+    **dict.fromkeys(("Resize", "Upsample", "Pad", "Clip", "Pow", "Dropout", "OneHot", "STFT"), 1),
+    **dict.fromkeys(("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss", "NonMaxSuppression"), 2),
+    **dict.fromkeys(("BatchNormalization", "Attention"), 3),
+}
+_BUFFER_NAME = re.compile(r"(running|moving)_(mean|var\w*)$|inv_freq|(cos|sin)_cached?|freqs_c|mask$|masked_bias$")
+_MASKED_OUT = -1e4
+
+
+def find_trainable(parts: Parts, uses: Uses) -> tuple[str, ...]:
+    return tuple(name for name, weight in parts.weights.items() if _is_trainable(name, weight, parts, uses))
+
+
+def role_of(name: str, uses: Uses) -> str | None:
+    """ "weight" or "bias": what PyTorch would have called a parameter whose name was lost."""
+    for node, position in uses.of(name, through=REARRANGERS):
+        if role := _ROLES.get(node.op_type, {}).get(position) or _LOOSE_ROLES.get(node.op_type):
+            return role
+    return None
+
+
+def _is_trainable(name: str, weight: Weight, parts: Parts, uses: Uses) -> bool:
+    if not is_float(weight.dtype) or weight.size == 0:
+        return False
+    for note in weight.header.metadata_props:
+        if note.key == TRAINABLE_KEY:
+            return bool(note.value == "true")
+    readers = [(node, at) for node, at in uses.of(name, REARRANGERS) if at < _SETTINGS_FROM.get(node.op_type, at + 1)]
+    if not readers or not weight.shape or _BUFFER_NAME.search(name):
+        return False
+    if any(_is_quantization_scale(node, uses) for node, _ in readers):
+        return False
+    leaf = re.split(r"[./]", name)[-1]
+    if leaf == "weight" or (leaf == "bias" and len(weight.shape) == 1):
+        return True
+    if weight.size == max(weight.shape) and _becomes_an_angle(name, uses):
+        return False
+    if any(position in _ROLES.get(node.op_type, ()) for node, position in readers):
+        return True
+    if weight.size == 1:
+        return any(_adds_to_a_linear_layer(node, parts, uses) for node, _ in readers)
+    return not _is_table(weight.read())
+
+
+def _is_quantization_scale(node: NodeProto, uses: Uses) -> bool:
+    """A dynamically quantized layer multiplies its weight's scale by its input's."""
+    producers = (uses.producers.get(name) for name in node.input)
+    return node.op_type == "Mul" and any(other and other.op_type == "DynamicQuantizeLinear" for other in producers)
+
+
+def _adds_to_a_linear_layer(node: NodeProto, parts: Parts, uses: Uses) -> bool:
+    producers = filter(None, (uses.producers.get(name) for name in node.input))
+    return node.op_type == "Add" and any(p.op_type == "MatMul" and p.input[-1] in parts.weights for p in producers)
+
+
+def _becomes_an_angle(name: str, uses: Uses) -> bool:
+    """Rotary frequencies are multiplied by positions, and go straight to both Sin and Cos."""
+    names = {name}
+    reached: set[str] = set()
+    for _ in range(3):
+        readers = [node for each in names for node, _ in uses.of(each, through=REARRANGERS)]
+        reached.update(node.op_type for node in readers)
+        names = {node.output[0] for node in readers if node.op_type in ("MatMul", "Mul", "Einsum", "Concat")}
+    return {"Sin", "Cos"} <= reached
+
+
+def _is_table(array: NDArray[Any]) -> bool:
+    """Whether the values are those of a mask, or of sines and cosines that start from position 0."""
+    values = np.squeeze(array).astype(np.float32, copy=False)
+    low, high = values.min(), values.max()
+    if low <= _MASKED_OUT:
+        return True
+    return bool(values.ndim > 1 and -1 <= low < high <= 1 and np.isin(values[0], (0, 1)).all())

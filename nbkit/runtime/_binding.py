@@ -1,0 +1,75 @@
+"""Running a compiled graph: inputs in, outputs out."""
+
+import ctypes
+from collections.abc import Iterable, Mapping
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbkit.backends._ort import ort
+from nbkit.graph._model import Model
+from nbkit.graph._weight import from_raw, onnx_type, to_raw
+from nbkit.runtime._checks import Checker
+from nbkit.runtime._failures import run_error
+
+
+def is_foreign(dtype: np.dtype[Any] | None) -> bool:
+    """Whether it is one of ml_dtypes' types, such as bfloat16, which ORT neither takes nor gives as an array."""
+    return dtype is not None and dtype.type.__module__ == "ml_dtypes"
+
+
+def host_value(array: NDArray[Any]) -> Any:
+    """An `OrtValue` on the array's memory, or on a contiguous or packed copy of it."""
+    raw = to_raw(array)
+    if raw.size < array.nbytes:
+        # ORT takes the shape from the array, and reads packed elements from the start of it.
+        raw = np.pad(raw, (0, array.nbytes - raw.size))
+    carrier = raw.view(f"u{array.itemsize}" if is_foreign(array.dtype) else array.dtype).reshape(array.shape)
+    if not is_foreign(array.dtype):
+        return ort.OrtValue.ortvalue_from_numpy(carrier)
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(carrier, onnx_type(array.dtype))
+
+
+class Runner:
+    """A model, compiled. `session` is ORT's `InferenceSession`.
+
+    `widened` holds the outputs that the compiled graph gives as float32, and the types that they should have.
+    """
+
+    def __init__(self, model: Model, session: Any, widened: Mapping[str, np.dtype[Any]]) -> None:
+        self.model = model
+        self.session = session
+        self.checker = Checker(model)
+        self._widened = widened
+        self._foreign_inputs = [spec.name for spec in model.inputs if is_foreign(spec.dtype) and spec.kind == "tensor"]
+        self._foreign_outputs = not widened and any(is_foreign(spec.dtype) for spec in model.outputs)
+
+    def run(
+        self, inputs: Mapping[str, Any], outputs: str | Iterable[str] | None = None, marks: list[float] | None = None
+    ) -> dict[str, Any]:
+        """Check, run and return. `marks` gets the clock's time at the start and the end of the computation."""
+        feed = self.checker.inputs(inputs)
+        names = self.checker.outputs(outputs)
+        if self._foreign_outputs or self._foreign_inputs:
+            wrapped = feed if self._foreign_outputs else self._foreign_inputs
+            feed = feed | {name: host_value(feed[name]) for name in wrapped if name in feed}
+        if marks is not None:
+            marks.append(perf_counter())
+        try:
+            values = (self.session.run_with_ort_values if self._foreign_outputs else self.session.run)(names, feed)
+        except Exception as error:  # ORT's errors have no base of their own.
+            raise run_error(error, self.model.name) from None
+        if marks is not None:
+            marks.append(perf_counter())
+        results = dict(zip(names, map(_copy_out, values) if self._foreign_outputs else values))  # noqa: B905
+        if self._widened:
+            results |= {name: results[name].astype(self._widened[name]) for name in names if name in self._widened}
+        return results
+
+
+def _copy_out(value: Any) -> NDArray[Any]:
+    raw = np.empty(value.tensor_size_in_bytes(), np.uint8)
+    ctypes.memmove(raw.ctypes.data, value.data_ptr(), raw.size)
+    return from_raw(raw, value.element_type(), tuple(value.shape()))

@@ -1,0 +1,120 @@
+"""From a `Model` to an ORT session."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, helper
+
+from nbkit.backends._cores import default_threads
+from nbkit.backends._ort import ort
+from nbkit.backends._start import start
+from nbkit.backends._table import Backend
+from nbkit.errors import NbkitError
+from nbkit.graph._model import Model
+from nbkit.graph._parts import Parts
+from nbkit.graph._walk import all_nodes, fresh_name, nested_nodes, used_names
+from nbkit.runtime._binding import Runner, host_value, is_foreign
+from nbkit.runtime._failures import load_error, newest_ir_version
+
+_RANDOM_OPERATORS = frozenset(
+    {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+_DROPOUT_HAS_SEED_FROM = 12
+
+Configure = Callable[[Any], object]
+
+
+@dataclass(frozen=True)
+class Target:
+    """All that decides how a model is compiled."""
+
+    backend: Backend
+    device_index: int
+    threads: int | None
+    seed: int | None
+
+
+def compile_model(model: Model, target: Target, configure: Configure | None = None) -> Runner:
+    """A runner of the caller's own. `configure` may change ORT's `SessionOptions` first."""
+    return Runner(model, start_session(prepare(model, target), model.name, target, configure), widened_outputs(model))
+
+
+def prepare(model: Model, target: Target) -> Parts:
+    """The graph that ORT is given."""
+    proto = model._parts.constant_skeleton()
+    if target.seed is not None:
+        _seed_random_nodes(proto, target.seed, model.opset)
+    if widened := widened_outputs(model):
+        _widen(proto.graph, set(widened))
+    return Parts(proto, model._parts.weights)
+
+
+def start_session(parts: Parts, name: str, target: Target, configure: Configure | None = None) -> Any:
+    """Large weights go to ORT as arrays, which it copies. Given a path, it would map the user's files."""
+    proto = parts.copy_skeleton()
+    # ORT drops unused initializers first, and then refuses values for them.
+    used = used_names(proto.graph)
+    handed_over = {}
+    for weight_name, weight in parts.weights.items():
+        if weight_name not in used:
+            continue
+        if weight.is_small:
+            weight.write_to(proto.graph.initializer.add())
+        else:
+            weight.refer_from(proto.graph.initializer.add(), "memory")
+            handed_over[weight_name] = host_value(weight.read())
+    while True:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = target.threads or default_threads()
+        if handed_over:
+            options.add_external_initializers(list(handed_over), list(handed_over.values()))
+        if configure:
+            configure(options)
+        try:
+            return start(proto.SerializeToString(), options, target.backend, target.device_index)
+        except (NbkitError, MemoryError):
+            raise
+        except Exception as error:  # ORT's errors have no base of their own.
+            # onnx stamps its newest IR version on every model, though few use what is new in it.
+            newest = newest_ir_version(error)
+            if newest is None or proto.ir_version <= newest:
+                raise load_error(error, parts, name, target.backend.name) from None
+            proto.ir_version = newest
+
+
+def widened_outputs(model: Model) -> dict[str, np.dtype[Any]]:
+    """Outputs such as bfloat16 that have to leave the graph as float32, which holds each of their values.
+
+    ORT gives them only through a call that can carry no string, sequence or map.
+    """
+    if all(s.kind == "tensor" and s.dtype != np.object_ and not s.optional for s in (*model.inputs, *model.outputs)):
+        return {}
+    return {s.name: s.dtype for s in model.outputs if s.dtype and s.kind == "tensor" and is_foreign(s.dtype)}
+
+
+def _widen(graph: GraphProto, names: set[str]) -> None:
+    taken = used_names(graph)
+    inner = {name: fresh_name(f"{name}.narrow", taken) for name in names}
+    for node in nested_nodes(graph.node):
+        node.input[:] = [inner.get(name, name) for name in node.input]
+        node.output[:] = [inner.get(name, name) for name in node.output]
+    for value in graph.value_info:
+        value.name = inner.get(value.name, value.name)
+    for output in graph.output:
+        if output.name in inner:
+            graph.node.append(helper.make_node("Cast", [inner[output.name]], [output.name], to=TensorProto.FLOAT))
+            output.type.tensor_type.elem_type = TensorProto.FLOAT
+
+
+def _seed_random_nodes(proto: ModelProto, seed: int, opset: int) -> None:
+    """ORT's own `set_seed` is global, so it would reach into other sessions."""
+    rng = np.random.default_rng(seed)
+    for node in all_nodes(proto):
+        if node.op_type not in _RANDOM_OPERATORS or node.domain not in ("", "ai.onnx"):
+            continue
+        dropout = node.op_type == "Dropout"
+        if all(each.name != "seed" for each in node.attribute) and not (dropout and opset < _DROPOUT_HAS_SEED_FROM):
+            drawn = int(rng.integers(1, 2**24))  # A float32 attribute holds these exactly.
+            node.attribute.append(helper.make_attribute("seed", drawn if dropout else float(drawn)))

@@ -98,6 +98,8 @@ def start(
     options.log_severity_level = LOG_FATAL_ONLY
     shared = {} if stream is None else {"user_compute_stream": str(stream)}
     chosen = {**backend.options(index), **shared, **(provider_options or {})}
+    if backend.name != "cpu":
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     if backend.name == "directml":
         options.enable_mem_pattern = False  # DirectML refuses to start with it.
     if backend.plugin:

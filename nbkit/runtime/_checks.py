@@ -22,7 +22,7 @@ class Checker:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._specs = {spec.name: spec for spec in model.inputs}
+        self.specs = {spec.name: spec for spec in model.inputs}
         self._outputs = [spec.name for spec in model.outputs]
         self._dtypes = [(spec.name, spec.dtype) for spec in model.inputs]
         self._plain = all(spec.kind == "tensor" and spec.dtype not in (None, object) for spec in model.inputs)
@@ -61,25 +61,25 @@ class Checker:
         return names
 
     def _convert(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        if not isinstance(inputs, Mapping):
-            raise InputError(
-                f"inputs must be a dict with the keys {list_names(self._specs)}, not a {type(inputs).__name__}. "
-                "run_simple takes a lone array."
-            )
-        self._check_names(inputs)
+        self.check_names(inputs)
         seen: _Seen = {}
-        given = (spec for spec in self._specs.values() if not spec.optional or inputs.get(spec.name) is not None)
+        given = (spec for spec in self.specs.values() if not spec.optional or inputs.get(spec.name) is not None)
         return {spec.name: _convert_value(spec, inputs[spec.name], seen) for spec in given}
 
-    def _check_names(self, inputs: Mapping[str, Any]) -> None:
-        missing = [name for name, spec in self._specs.items() if name not in inputs and not spec.optional]
-        if unknown := [name for name in inputs if name not in self._specs]:
-            hint = suggest(unknown[0], missing or self._specs)
+    def check_names(self, inputs: Mapping[str, Any]) -> None:
+        if not isinstance(inputs, Mapping):
+            raise InputError(
+                f"inputs must be a dict with the keys {list_names(self.specs)}, not a {type(inputs).__name__}. "
+                "run_simple takes a lone array."
+            )
+        missing = [name for name, spec in self.specs.items() if name not in inputs and not spec.optional]
+        if unknown := [name for name in inputs if name not in self.specs]:
+            hint = suggest(unknown[0], missing or self.specs)
             if unknown[0] in self._model.weights:
                 hint = " That is a weight; model.with_weights changes it."
-            raise InputError(f"the model has no input {list_names(unknown)}.{hint} It takes {list_names(self._specs)}.")
+            raise InputError(f"the model has no input {list_names(unknown)}.{hint} It takes {list_names(self.specs)}.")
         if missing:
-            wanted = "; ".join(str(self._specs[name]) for name in missing[:4])
+            wanted = "; ".join(str(self.specs[name]) for name in missing[:4])
             raise InputError(f"missing input {list_names(missing)}. The model needs {wanted}.")
 
 

@@ -17,6 +17,7 @@ from nbkit.graph._parts import Parts
 from nbkit.graph._walk import all_nodes, fresh_name, nested_nodes, used_names
 from nbkit.runtime._binding import Runner, host_value, is_foreign
 from nbkit.runtime._failures import load_error, newest_ir_version
+from nbkit.runtime._resident import shared_stream
 
 _RANDOM_OPERATORS = frozenset(
     {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -38,7 +39,11 @@ class Target:
 
 def compile_model(model: Model, target: Target, configure: Configure | None = None) -> Runner:
     """A runner of the caller's own. `configure` may change ORT's `SessionOptions` first."""
-    return Runner(model, start_session(prepare(model, target), model.name, target, configure), widened_outputs(model))
+    return runner_for(model, start_session(prepare(model, target), model.name, target, configure), target)
+
+
+def runner_for(model: Model, session: Any, target: Target) -> Runner:
+    return Runner(model, session, widened_outputs(model), target.backend, target.device_index)
 
 
 def prepare(model: Model, target: Target) -> Parts:
@@ -65,6 +70,7 @@ def start_session(parts: Parts, name: str, target: Target, configure: Configure 
         else:
             weight.refer_from(proto.graph.initializer.add(), "memory")
             handed_over[weight_name] = host_value(weight.read())
+    stream = shared_stream(target.backend, target.device_index)
     while True:
         options = ort.SessionOptions()
         options.intra_op_num_threads = target.threads or default_threads()
@@ -73,7 +79,7 @@ def start_session(parts: Parts, name: str, target: Target, configure: Configure 
         if configure:
             configure(options)
         try:
-            return start(proto.SerializeToString(), options, target.backend, target.device_index)
+            return start(proto.SerializeToString(), options, target.backend, target.device_index, stream=stream)
         except (NbkitError, MemoryError):
             raise
         except Exception as error:  # ORT's errors have no base of their own.

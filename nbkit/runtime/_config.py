@@ -38,7 +38,8 @@ class SessionConfig:
     threads: int | None
 
     def __post_init__(self) -> None:
-        plain: dict[str, object] = {"output_device": str(Device(self.output_device))}
+        plain: dict[str, object] = {"output_device": str(self.output_device)}
+        Device(self.output_device)
         for name, least in _LEAST.items():
             if (value := getattr(self, name)) is not None or name not in _OPTIONAL:
                 plain[name] = whole_number(name, value, least)

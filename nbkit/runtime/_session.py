@@ -12,17 +12,23 @@ from markupsafe import Markup
 
 from nbkit.backends._start import choose
 from nbkit.display import _html as html
+from nbkit.display._progress import ProgressOption, Tracker
 from nbkit.display._text import list_names, plural
 from nbkit.errors import ArgumentError, InputError, RunError
 from nbkit.graph._model import Model
 from nbkit.graph._sources import Source, load_model
+from nbkit.runtime._batched import run_batches
+from nbkit.runtime._batches import Batches
 from nbkit.runtime._binding import Runner
 from nbkit.runtime._cache import Cache, Entry
-from nbkit.runtime._compile import Target, compile_model, widened_outputs
-from nbkit.runtime._config import SessionConfig
+from nbkit.runtime._compile import Target, compile_model, runner_for
+from nbkit.runtime._config import SessionConfig, whole_number
 from nbkit.runtime._disk import SUPPORTED_BACKENDS, DiskCache
+from nbkit.runtime._gather import Gatherer
+from nbkit.runtime._placement import CpuNode, cpu_nodes
 from nbkit.runtime._stats import HISTORY_LENGTH, RunRecord, SessionStats
-from nbkit.tensors._device import Device
+from nbkit.tensors._copies import require
+from nbkit.tensors._device import CPU, Device
 
 
 class Session(html.Result):
@@ -33,7 +39,7 @@ class Session(html.Result):
     Args:
         backend: "auto" for the best that starts, or a name such as "cpu" or "cuda", which starts or raises.
         device_index: Which of the backend's devices.
-        output_device: Where outputs are returned.
+        output_device: Where outputs are returned. With no index, the backend's own kind of device has `device_index`.
         cache_models: With False, nothing is kept and every run compiles.
         max_cached_models: The most models to keep.
         max_cached_bytes: The most bytes of graphs and weights to keep.
@@ -74,6 +80,7 @@ class Session(html.Result):
         )
         self._choice = choose(backend, config.device_index)
         self._target = Target(self._choice.backend, config.device_index, config.threads, config.seed)
+        self._output_device = _output_device(config, self._choice.backend.memory)
         self._disk = None
         if config.cache_dir is not None and self.backend in SUPPORTED_BACKENDS:
             self._disk = DiskCache(Path(config.cache_dir), config.max_cache_dir_bytes)
@@ -134,7 +141,7 @@ class Session(html.Result):
     ) -> dict[str, Any]:
         """The model's outputs by name: all of them, or those in `outputs`."""
         entry = self._cache.get(model) if type(model) is Model and not self._closed else self._load(model)[1]
-        return self._run(entry, inputs, outputs)
+        return self._run(entry, inputs, outputs, self._output_device)
 
     def run_simple(self, model: Source, x: Any) -> Any:
         """The one output for the one input, whatever their names."""
@@ -145,7 +152,42 @@ class Session(html.Result):
                 f"run_simple needs one input and one output, but model {model.name!r} takes {inputs} and gives "
                 f"{outputs}. Use run, with a dict of inputs."
             )
-        return self._run(entry, {model.inputs[0].name: x}, None)[model.outputs[0].name]
+        return self._run(entry, {model.inputs[0].name: x}, None, self._output_device)[model.outputs[0].name]
+
+    def run_batched(
+        self,
+        model: Source,
+        inputs: Mapping[str, Any],
+        *,
+        batch_size: int = 32,
+        outputs: str | Iterable[str] | None = None,
+        shared: str | Iterable[str] = (),
+        out: Any = None,
+        progress: ProgressOption = True,
+    ) -> dict[str, Any]:
+        """`run`, on `batch_size` rows at a time, with the outputs joined along their first axis.
+
+        Args:
+            inputs: Arrays by name, or a Zarr group of them. Zarr arrays and memmaps are read a part at a time.
+            batch_size: A model whose own batch size is fixed runs at that size instead.
+            shared: Inputs that every batch gets whole, where the signature does not show that.
+            out: A Zarr group. Each output is written to a new array in it, and those arrays are returned.
+        """
+        size = whole_number("batch_size", batch_size, 1)
+        model, entry = self._load(model)
+        names = entry.runner.checker.outputs(outputs)
+        batches = Batches(entry.runner.checker, inputs, size, shared)
+        return run_batches(
+            lambda feed, device: self._run(entry, feed, names, device),
+            entry.runner.memory,
+            batches,
+            Gatherer(names, batches.rows, self._output_device, out),
+            Tracker(progress, f"Running {model.name}", batches.rows, "row"),
+        )
+
+    def cpu_nodes(self, model: Source) -> list[CpuNode]:
+        """The `name` and `op_type` of each node that the backend leaves on the CPU."""
+        return cpu_nodes(self._load(model)[1].runner)
 
     def evict(self, model: Source) -> bool:
         """Drop one model from the cache, and say whether it was there. It compiles again when it is run."""
@@ -191,10 +233,12 @@ class Session(html.Result):
             self._cache.remember(address, model)
         return model, entry
 
-    def _run(self, entry: Entry, inputs: Mapping[str, Any], outputs: str | Iterable[str] | None) -> dict[str, Any]:
+    def _run(
+        self, entry: Entry, inputs: Mapping[str, Any], outputs: str | Iterable[str] | None, device: Device
+    ) -> dict[str, Any]:
         marks: list[float] | None = None if self._history is None else []
         start = perf_counter()
-        results = entry.runner.run(inputs, outputs, marks)
+        results = entry.runner.run(inputs, outputs, marks, device)
         end = perf_counter()
         with self._cache.lock:
             self._runs += 1
@@ -216,6 +260,12 @@ def require_session(session: Session | None) -> Session:
     return session
 
 
+def _output_device(config: SessionConfig, memory: str | None) -> Device:
+    device = Device(config.output_device, config.device_index if config.output_device == memory else None)
+    require(device)
+    return CPU if device == CPU else device  # A run tells the CPU by identity, which is quicker.
+
+
 def _address(source: Source) -> str | None:
     """What names a source's files wherever the working directory goes."""
     if not isinstance(source, str | os.PathLike):
@@ -227,4 +277,4 @@ def _address(source: Source) -> str | None:
 def _compile(target: Target, disk: DiskCache | None, model: Model) -> Runner:
     if disk is None:
         return compile_model(model, target)
-    return Runner(model, disk.start(model, target), widened_outputs(model))
+    return runner_for(model, disk.start(model, target), target)

@@ -9,22 +9,20 @@ from nbkit.display._text import format_shape
 from nbkit.errors import ArgumentError, ArgumentTypeError
 from nbkit.tensors import _cuda, _ortvalues, _staging
 from nbkit.tensors._arrays import as_tensor, device_of, is_cupy, is_ortvalue, layout, within_reach, write
-from nbkit.tensors._device import CPU, KINDS, PINNED, Device
+from nbkit.tensors._device import ARRAY_KINDS, CPU, KINDS, PINNED, Device
 from nbkit.tensors._transfer import Transfer, after_all, submit
-
-_ARRAY_KINDS = ("cpu", "pinned", "cuda")
 
 
 def devices() -> list[Device]:
     """The devices that can hold a tensor here, starting with `cpu`."""
     gpus = [Device("cuda", index) for index in range(_cuda.census()[0])]
-    others = [Device(kind) for kind in KINDS if kind not in _ARRAY_KINDS]
+    others = [Device(kind) for kind in KINDS if kind not in ARRAY_KINDS]
     return [CPU, *[PINNED] * bool(gpus), *gpus, *(device for device in others if not _ortvalues.obstacle(device))]
 
 
 def require(device: Device) -> None:
     """Raise unless `device` can hold a tensor, and say what is missing."""
-    if device.kind not in _ARRAY_KINDS:
+    if device.kind not in ARRAY_KINDS:
         _ortvalues.require(device)
     elif device.kind != "cpu":
         _cuda.require(device)
@@ -37,7 +35,7 @@ def to(x: object, device: str | Device) -> Any:
     "cpu" and "pinned", a CuPy array on "cuda", and an `OrtValue` elsewhere. The copy has ended when this returns.
     """
     place, source = Device(device), as_tensor(x)
-    if place.kind not in _ARRAY_KINDS:
+    if place.kind not in ARRAY_KINDS:
         return _ortvalues.create(within_reach(source, place), place)
     target = empty(*layout(source), place)
     write(source, target)
@@ -59,7 +57,7 @@ def copy_into(source: object, *, target: Any) -> Any:
 def to_async(x: object, device: str | Device) -> Transfer:
     """Start `to(x, device)`, after the work already queued on CuPy's current stream, and return at once."""
     place, source = Device(device), as_tensor(x)
-    if place.kind not in _ARRAY_KINDS:
+    if place.kind not in ARRAY_KINDS:
         ended = after_all()
         return Transfer(to(source, place), ended)
     target = empty(*layout(source), place)

@@ -142,6 +142,20 @@ def copy(source: Any, target: Any, mover: Mover = move) -> None:
             stream.synchronize()
 
 
+def copy_all(arrays: list[Any], device: Device) -> list[Any]:
+    """Copies on `device` of contiguous GPU arrays that no queued work writes, with one wait for them all."""
+    cuda = require(device).cuda
+    copies = [empty(array.shape, array.dtype, device) for array in arrays]
+    with cuda.Device(device.index):
+        stream = cuda.get_current_stream()
+        try:
+            for array, copied in zip(arrays, copies, strict=True):
+                move(array, copied, stream)
+        finally:
+            stream.synchronize()
+    return copies
+
+
 def _is_number(dtype: np.dtype[Any]) -> bool:
     return dtype in ELEMENT_TYPES or dtype in (np.complex64, np.complex128)
 

@@ -8,6 +8,7 @@ from nbkit.display._text import list_names, suggest
 from nbkit.errors import ArgumentError, ArgumentTypeError, DeviceError
 
 _HOST_KINDS = ("cpu", "pinned")
+ARRAY_KINDS = (*_HOST_KINDS, "cuda")
 KINDS = (*_HOST_KINDS, *dict.fromkeys(backend.memory for backend in BACKENDS.values() if backend.memory))
 _NAME = re.compile(r"(?P<kind>[^:]*)(?::(?P<index>[0-9]{1,6}))?")
 

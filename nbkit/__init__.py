@@ -12,6 +12,12 @@ __version__ = "0.1.0"
 _MODULES = ("errors", "optim", "widgets", "zoo")
 
 _HOMES = {
+    "TensorInfo": "weights._reader",
+    "Verification": "weights._open",
+    "WeightStore": "weights._open",
+    "load_weights": "weights._open",
+    "open_weights": "weights._open",
+    "save_weights": "weights._save",
     "Device": "tensors._device",
     "Model": "graph._model",
     "NbkitError": "errors",
@@ -51,6 +57,12 @@ if TYPE_CHECKING:
     from nbkit.tensors._copies import to_async as to_async
     from nbkit.tensors._device import Device as Device
     from nbkit.tensors._transfer import Transfer as Transfer
+    from nbkit.weights._open import Verification as Verification
+    from nbkit.weights._open import WeightStore as WeightStore
+    from nbkit.weights._open import load_weights as load_weights
+    from nbkit.weights._open import open_weights as open_weights
+    from nbkit.weights._reader import TensorInfo as TensorInfo
+    from nbkit.weights._save import save_weights as save_weights
 else:
 
     def __getattr__(name: str) -> object:

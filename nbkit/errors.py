@@ -44,6 +44,10 @@ class ModelError(NbkitError, ValueError):
     """A source is not a usable ONNX model, or an edit would not leave one."""
 
 
+class WeightsError(NbkitError, ValueError):
+    """Saved weights are damaged, or are in a form that cannot be read."""
+
+
 class InputError(NbkitError, ValueError):
     """Inputs do not fit the model's signature."""
 

@@ -1,0 +1,89 @@
+"""Reading nbkit's own stores."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from nbkit.errors import WeightsError
+from nbkit.weights import _chunks
+from nbkit.weights._dtypes import Array
+from nbkit.weights._jobs import Job
+from nbkit.weights._layout import DOCUMENT, ArrayLayout
+from nbkit.weights._manifest import Manifest
+from nbkit.weights._reader import Reader, TensorInfo
+from nbkit.weights._trees import Tree
+from nbkit.weights._zip import READ_ERRORS, ZipTree
+
+
+class NativeReader(Reader):
+    checksummed = True
+
+    def __init__(self, tree: Tree, label: str, manifest: Manifest) -> None:
+        super().__init__(tree, label)
+        if isinstance(tree, ZipTree):
+            tree.checks_crc = False
+        self.manifest = manifest
+        self.format = manifest.format
+        self.metadata = manifest.metadata
+        for name, layout in manifest.tensors.items():
+            tied_to = None if name == layout.name else layout.name
+            self.tensors[name] = TensorInfo(layout.dtype, layout.shape, layout.stored_dtype, tied_to, layout.kept)
+
+    def read(self, name: str, results: dict[str, Array]) -> Iterator[Job]:
+        return self.read_array(self.manifest.tensors[name], results)
+
+    def check(self, name: str) -> Iterator[Job]:
+        return self.check_array(self.manifest.tensors[name])
+
+    def read_array(self, layout: ArrayLayout, results: dict[str, Array]) -> Iterator[Job]:
+        yield Job(0, partial(self._check_document, layout))
+        if len(layout.checksums) > 1:
+            # One chunk is small. For more, see that the data is there before taking the memory.
+            for key, _ in layout.chunks():
+                with self._blaming(layout, key):
+                    _chunks.require_size(layout, self.tree.size(key))
+        array = results[layout.name] = self.allocate(layout.name, layout.shape, layout.dtype)
+        for (key, index), checksum in zip(layout.chunks(), layout.checksums, strict=True):
+            part = array[index]
+            yield Job(part.nbytes, partial(self._read_chunk, layout, key, checksum, part))
+
+    def check_array(self, layout: ArrayLayout) -> Iterator[Job]:
+        yield Job(0, partial(self._check_document, layout))
+        yield from self.check_chunks(layout)
+
+    def check_chunks(self, layout: ArrayLayout) -> Iterator[Job]:
+        total, count = layout.nbytes, len(layout.checksums)
+        for number, (key, _) in enumerate(layout.chunks()):
+            share = total * (number + 1) // count - total * number // count
+            yield Job(share, partial(self._read_chunk, layout, key, layout.checksums[number], None))
+
+    def _read_chunk(self, layout: ArrayLayout, key: str, checksum: int, target: Array | None) -> None:
+        with self._blaming(layout, key), self.tree.open(key) as (stream, size):
+            _chunks.require_size(layout, size)
+            if target is None:
+                _chunks.check(stream, size, checksum)
+            else:
+                _chunks.decode(layout, stream, size, checksum, target)
+
+    def _check_document(self, layout: ArrayLayout) -> None:
+        """nbkit goes by the root's list, but a store that other Zarr readers would read otherwise is damaged."""
+        key = f"{layout.key}/{DOCUMENT}"
+        with self._blaming(layout, key):
+            try:
+                document = self.tree.read_json(key, self.label)
+            except WeightsError as error:
+                raise _chunks.ChunkError("is not valid JSON") from error
+            for field, expected in layout.zarr_fields().items():
+                if not isinstance(document, dict) or document.get(field) != expected:
+                    raise _chunks.ChunkError(f"does not give the {field} that was saved, {expected}")
+
+    @contextmanager
+    def _blaming(self, layout: ArrayLayout, key: str) -> Iterator[None]:
+        try:
+            yield
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
+            raise self.damaged(layout.name, f"{key} is missing") from error
+        except _chunks.ChunkError as error:
+            raise self.damaged(layout.name, f"{key} {error}") from error
+        except READ_ERRORS as error:
+            raise self.damaged(layout.name, f"{key} cannot be read ({error})") from error

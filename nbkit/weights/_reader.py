@@ -1,0 +1,69 @@
+"""What every format's reader does."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbkit.display._text import format_bytes
+from nbkit.errors import WeightsError
+from nbkit.weights._dtypes import Array, DType
+from nbkit.weights._jobs import Job
+from nbkit.weights._trees import Stamp, Tree
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """What a store says of a tensor without reading it.
+
+    `dtype` is what it loads as, and `stored_dtype` what its values were rounded to. `tied_to` is the earlier name whose
+    data it shares. `kept` says why the `compact` format did not round it: "overflow" or "underflow".
+    """
+
+    dtype: DType
+    shape: tuple[int, ...]
+    stored_dtype: DType
+    tied_to: str | None = None
+    kept: str | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Reader(ABC):
+    format: str
+    checksummed = False
+
+    def __init__(self, tree: Tree, label: str) -> None:
+        self.tree = tree
+        self.label = label
+        self.tensors: dict[str, TensorInfo] = {}
+        self.metadata: dict[str, Any] = {}
+        self.stamps: list[Stamp] = []
+
+    @abstractmethod
+    def read(self, name: str, results: dict[str, Array]) -> Iterator[Job]:
+        """The jobs after which `results[name]` is the tensor."""
+
+    def check(self, name: str) -> Iterator[Job]:
+        """The jobs that raise if the tensor cannot be read."""
+        return self.read(name, {})
+
+    def allocate(self, name: str, shape: tuple[int, ...], dtype: DType) -> Array:
+        try:
+            return np.empty(shape, dtype)
+        except MemoryError as error:
+            raise WeightsError(
+                f"tensor {name!r} of '{self.label}' takes {format_bytes(math.prod(shape) * dtype.itemsize)}, which is "
+                "more memory than is free. Load fewer tensors with names=."
+            ) from error
+
+    def damaged(self, name: str, reason: object) -> WeightsError:
+        return WeightsError(
+            f"tensor {name!r} of '{self.label}' is damaged: {reason}. Copy, download or save it again; "
+            "other tensors can be loaded with names=."
+        )

@@ -15,6 +15,8 @@ from markupsafe import Markup, escape
 
 from nbkit.display._text import shorten
 
+NoteKind = Literal["info", "ok", "warning", "error"]
+
 MAX_ROWS = 50
 MAX_CELL_CHARACTERS = 400
 _WRAP_FROM_CHARACTERS = 32
@@ -55,8 +57,8 @@ class Result:
 
 
 @cache
-def stylesheet() -> Markup:
-    css = files("nbkit.display").joinpath("style.css").read_text(encoding="utf-8")
+def stylesheet(package: str = "nbkit.display", name: str = "style.css") -> Markup:
+    css = files(package).joinpath(name).read_text(encoding="utf-8")
     return Markup("<style>" + " ".join(re.sub(r"/\*.*?\*/", "", css, flags=re.DOTALL).split()) + "</style>")
 
 
@@ -69,9 +71,13 @@ def block(*parts: str) -> Markup:
     return _root("nbk", parts)
 
 
-def card(title: str, *parts: str) -> Markup:
+def card(name: str, *parts: str) -> Markup:
     """Parts in a frame, under a title."""
-    return _root("nbk nbk-card", (_div("nbk-title", shorten(title, MAX_CELL_CHARACTERS)), *parts))
+    return _root("nbk nbk-card", (title(name), *parts))
+
+
+def title(text: str) -> Markup:
+    return _div("nbk-title", shorten(text, MAX_CELL_CHARACTERS))
 
 
 def heading(text: str) -> Markup:
@@ -83,7 +89,7 @@ def caption(text: str) -> Markup:
     return _div("nbk-caption", text)
 
 
-def note(text: str, kind: Literal["info", "ok", "warning", "error"] = "info") -> Markup:
+def note(text: str, kind: NoteKind = "info") -> Markup:
     return _div(f"nbk-note nbk-{kind}", text)
 
 
@@ -109,9 +115,9 @@ def table(columns: Sequence[Column], rows: Sequence[Sequence[Any]], *, max_rows:
     return html + caption(f"The first {max_rows:,} of {len(rows):,} rows.") if len(rows) > max_rows else html
 
 
-def page(title: str, subtitle: str, cards: Iterable[Markup]) -> str:
+def page(name: str, subtitle: str, cards: Iterable[Markup]) -> str:
     """A whole document that loads nothing from elsewhere."""
-    return str(_PAGE.format(title=title, style=stylesheet(), subtitle=caption(subtitle), body=join(cards)))
+    return str(_PAGE.format(title=name, style=stylesheet(), subtitle=caption(subtitle), body=join(cards)))
 
 
 def _cell(column: Column, value: Any) -> Markup:

@@ -1,0 +1,52 @@
+"""The report that `nbkit report` and `nbkit demo` write: one card for each thing that nbkit can say of a model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from markupsafe import Markup
+
+import nbkit
+from nbkit.backends._ort import ort
+from nbkit.cli._terminal import say
+from nbkit.display import _html as html
+from nbkit.errors import FileError, NbkitError
+from nbkit.files._paths import local_path
+from nbkit.files._replace import replacing
+from nbkit.graph._model import Model
+from nbkit.runtime._session import Session
+
+
+class Report:
+    def __init__(self, path: str) -> None:
+        self._path = local_path(path)
+        if self._path.suffix.lower() not in (".html", ".htm") and self._path.exists():
+            raise FileError(f"'{path}' exists and is not an HTML file, so it is kept. Choose a name ending in .html.")
+        self._cards: list[Markup] = []
+        self._failed = False
+
+    def add_model(self, model: Model, session: Session, inputs: Mapping[str, Any] | None) -> None:
+        self.add("Model", lambda: model)
+        # Inputs that do not fit would fail every step, so they end the command here.
+        session.run(model, model.example_inputs() if inputs is None else inputs)
+        self.add("Profile", lambda: nbkit.profile(model, inputs, session=session))
+        self.add("Session", lambda: session)
+
+    def add(self, step: str, job: Callable[[], html.Result]) -> None:
+        """A step that fails says so on its card, and the others still run."""
+        try:
+            result = job()
+        except NbkitError as error:
+            self._failed = True
+            self._cards.append(html.card(step, html.note(str(error), "error")))
+            say(f"{step:<10} failed: {error}")
+        else:
+            self._cards.append(result._html())
+            say(f"{step:<10} {repr(result).strip('<>')}")
+
+    def write(self, title: str) -> int:
+        """Returns the command's exit status."""
+        made_by = f"A report by nbkit {nbkit.__version__}, with ONNX Runtime {ort.__version__}."
+        with replacing(self._path) as scratch:
+            scratch.write_text(html.page(title, made_by, self._cards), encoding="utf-8", errors="replace")
+        say(f"\nThe report is at\n{self._path.absolute()}")
+        return int(self._failed)

@@ -1,0 +1,75 @@
+"""The model, session and inputs that panels share, and the code that would make each of them."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from nbkit import zoo
+from nbkit.graph._model import Model
+from nbkit.graph._sources import Source, load_model
+from nbkit.runtime._session import Session, require_session
+
+
+class Workspace:
+    """A panel alone has its own; the panels of a workbench have one between them."""
+
+    def __init__(self, model: Source | None, session: Session | None, inputs: Mapping[str, Any] | None) -> None:
+        self.session = require_session(session)
+        self.listeners: list[Callable[[], None]] = []
+        self._owns_session = session is None
+        self.model = zoo.example() if model is None else load_model(model)
+        self._model_code = "model = nbkit.zoo.example()" if model is None else _loading_code(model)
+        self.inputs = inputs
+        self._inputs_code: str | None = None
+
+    def set_model(self, model: Model, *, source: Source | None = None) -> None:
+        """Every panel turns to this model. `source` is the path that it came from, if it has one."""
+        if model.inputs != self.model.inputs:
+            self.inputs = None
+        self.model, self._model_code = model, _loading_code(source)
+        self._announce()
+
+    def set_inputs(self, inputs: Mapping[str, Any] | None, code: str | None = None) -> None:
+        """None stands for example inputs. `code` is a statement that sets `inputs`."""
+        self.inputs, self._inputs_code = inputs, code
+        self._announce()
+
+    def code(self, *lines: str, model: bool = True, session: bool = True, inputs: bool = True) -> str:
+        """A script of `lines`, after whichever of `model`, `session` and `inputs` they use.
+
+        Put every name and path into `lines` with `!r`, so that it stays a string.
+        """
+        opening = ["import nbkit", ""]
+        if model:
+            opening.append(self._model_code)
+        if session:
+            opening.append(f"session = nbkit.Session({self._session_arguments()})")
+        if inputs:
+            opening.append("inputs = None" if self.inputs is None else self._inputs_code or given_line("inputs"))
+        return "\n".join([*opening, *lines])
+
+    def close(self) -> None:
+        if self._owns_session:
+            self.session.close()
+
+    def _session_arguments(self) -> str:
+        defaults = inspect.signature(Session).parameters
+        given = asdict(self.session.config).items()
+        return ", ".join(f"{name}={value!r}" for name, value in given if value != defaults[name].default)
+
+    def _announce(self) -> None:
+        for listener in list(self.listeners):
+            listener()
+
+
+def given_line(name: str) -> str:
+    """The line of a script that stands for something which no code can make again."""
+    return f"# `{name}` is the panel's own: {name} = panel.{name}"
+
+
+def _loading_code(source: Source | None) -> str:
+    if isinstance(source, str | os.PathLike):
+        return f"model = nbkit.load_model({os.fspath(source)!r})"
+    return given_line("model")

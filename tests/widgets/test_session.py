@@ -1,0 +1,68 @@
+import threading
+
+import numpy as np
+import pytest
+
+import nbkit
+from nbkit.widgets import SessionPanel
+from tests.models import linear
+from tests.widgets.driving import click, control, fill, run_code, text
+
+
+@pytest.fixture
+def panel():
+    with nbkit.Session(backend="cpu", enable_profiling=True) as session:
+        panel = SessionPanel(linear(), session=session)
+        yield panel
+        panel.close()
+
+
+def test_run_shows_the_hit_rate_and_hands_back_the_outputs(panel):
+    fill(panel, Runs=4)
+    click(panel, "Run")
+    assert "4 runs" in text(panel)
+    assert "75.0% cache hit rate" in text(panel)
+    np.testing.assert_array_equal(run_code(panel)["outputs"]["y"], panel.result["y"])
+
+
+def test_load_evict_and_clear_change_the_cache(panel, tmp_path):
+    for seed in (1, 2):
+        fill(panel, Model=f" {linear(seed).save(tmp_path / f'net{seed}.onnx')} ")
+        click(panel, "Load")
+    assert panel.model.name == run_code(panel)["model"].name == "net2"
+    control(panel, "Cached").index = 1
+    click(panel, "Evict")
+    assert [model.name for model in panel.session.models] == ["net2"]
+    click(panel, "Clear cache")
+    assert "No model is compiled" in text(panel)
+
+
+def test_an_error_shows_in_the_panel_which_goes_on_working(panel):
+    fill(panel, Model="nowhere.onnx")
+    click(panel, "Load")
+    assert isinstance(panel.error, FileNotFoundError)
+    assert "there is no model at" in text(panel)
+    click(panel, "Run")
+    assert panel.error is None
+    assert "there is no model" not in text(panel)
+
+
+def test_a_second_click_is_ignored_and_stop_ends_the_job(panel, monkeypatch):
+    entered, release, run = threading.Event(), threading.Event(), panel.session.run
+
+    def held(*arguments):
+        entered.set()
+        assert release.wait(30)
+        return run(*arguments)
+
+    monkeypatch.setattr(panel.session, "run", held)
+    control(panel, "Run").click()
+    assert entered.wait(30)
+    control(panel, "Run").click()
+    assert control(panel, "Run").disabled
+    control(panel, "Stop").click()
+    release.set()
+    assert panel.wait(timeout=30)
+    assert panel.session.stats.total_inferences == 1
+    assert "Stopped." in text(panel)
+    assert not control(panel, "Run").disabled

@@ -89,7 +89,7 @@ def _choose(specs: Mapping[str, TensorSpec], lengths: Mapping[str, int]) -> tupl
         sized = {name: dim for name, dim in leading.items() if isinstance(dim, int) and dim}
         if not sized:
             raise InputError(
-                f"run_batched cuts inputs along their first axis, and none of {list_names(specs)} has rows to cut. Use run."
+                f"none of the inputs {list_names(specs)} has a first axis that can be cut into batches. Use run."
             )
         first = next((name for name in sized if lengths[name] != sized[name]), next(iter(sized)))
         fixed = sized[first]

@@ -1,39 +1,45 @@
 """The devices that the suites of copies and of inference run on, reached without nbkit."""
 
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack
 from itertools import product
 
 import numpy as np
 import onnx.helper
+import onnx.parser
 import pytest
 
+import nbkit
+from nbkit.backends import _start
 from nbkit.backends._ort import ort
-from tests.tensors import strict_cupy
+from tests.tensors import strict_cupy, strict_provider
 
 CUDA_DEVICES = ("pinned", "cuda:0", "cuda:1")
 
 
-def cases(count):
-    """Parameters for the `places` fixture: each choice of `count` devices that can be present together."""
+def on_devices(count, *, computing=False):
+    """Run a test for each choice of `count` devices. With `computing`, the first is one that has a backend."""
+    cases = []
     for names in product(("cpu", *CUDA_DEVICES, "webgpu"), repeat=count):
+        if computing and names[0] == "pinned":
+            continue
         marks = [pytest.mark.webgpu] * ("webgpu" in names)
         label = "-".join(names)
         if set(names) & set(CUDA_DEVICES):
-            yield pytest.param((names, True), marks=marks, id=f"{label}-standin")
+            cases.append(pytest.param((names, True), marks=marks, id=f"{label}-standin"))
             marks = [*marks, pytest.mark.gpu]
-        yield pytest.param((names, False), marks=marks, id=label)
-
-
-def on_devices(count):
-    return pytest.mark.parametrize("places", list(cases(count)), indirect=True)
+        cases.append(pytest.param((names, False), marks=marks, id=label))
+    return pytest.mark.parametrize("places", cases, indirect=True)
 
 
 @pytest.fixture
 def places(request):
     """The names of the devices of this case."""
     names, stand_in = request.param
-    with strict_cupy.installed() if stand_in else nullcontext():
+    with ExitStack() as stack:
+        if stand_in:
+            stack.enter_context(strict_cupy.installed())
+            stack.enter_context(strict_provider.installed())
         if "cuda:1" in names and sys.modules["cupy"].cuda.runtime.getDeviceCount() < 2:
             pytest.skip("needs two GPUs")
         yield names
@@ -41,9 +47,24 @@ def places(request):
 
 @pytest.fixture
 def cupy():
-    """The strict stand-in."""
-    with strict_cupy.installed() as module:
+    """The strict stand-in, with that for ORT's CUDA provider."""
+    with strict_cupy.installed() as module, strict_provider.installed():
         yield module
+
+
+def session_on(device, **options):
+    """A session that computes on `device`. Where CuPy has a GPU that ORT cannot use, the test is skipped."""
+    backend, _, index = device.partition(":")
+    if backend == "cuda" and (cause := _start.obstacle(backend, int(index))):
+        pytest.skip(f"needs ORT's CUDA provider: {cause}")
+    return nbkit.Session(backend=backend, device_index=int(index or 0), threads=1, **options)
+
+
+def model_from(text):
+    """A model from a graph in ONNX's text format."""
+    return nbkit.load_model(
+        onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]> {text}')
+    )
 
 
 def put(array, device):

@@ -23,6 +23,7 @@ from nbkit.tensors._transfer import after_all
 
 POISON = 0xCD
 GPUS = 2
+ALIGNMENT = 512
 CAPACITY = 1 << 30
 
 
@@ -45,6 +46,7 @@ class Log:
 
     def __init__(self):
         self.copies = []  # (direction, bytes, stream, whether the host side was pinned)
+        self.runs = []  # The pointers that each run of `strict_provider` was given.
         self.pinned_bytes = 0
         self.gate = threading.Event()
         self.gate.set()
@@ -57,7 +59,7 @@ _running = threading.RLock()
 _allocations = weakref.WeakSet()
 
 
-def _allocation_at(address, size=1):
+def allocation_at(address, size=1):
     return next((m for m in list(_allocations) if m.ptr <= address and address + size <= m.ptr + m.size), None)
 
 
@@ -138,15 +140,16 @@ class Memory:
     def __init__(self, size, device_id):
         if size > CAPACITY:
             raise MemoryError(f"Out of memory allocating {size:,} bytes")
-        self.bytes = np.full(size, POISON, np.uint8)
-        self.ptr, self.size, self.device_id = self.bytes.ctypes.data if size else 0, size, device_id
+        self.bytes = np.full(size + ALIGNMENT, POISON, np.uint8)
+        self.ptr = self.bytes.ctypes.data + -self.bytes.ctypes.data % ALIGNMENT if size else 0
+        self.size, self.device_id = size, device_id
         _allocations.add(self)
 
 
 class UnownedMemory:
     def __init__(self, ptr, size, owner):
         self.ptr, self.size, self._owner = ptr, size, owner
-        self.device_id = _allocation_at(ptr, size).device_id
+        self.device_id = allocation_at(ptr, size).device_id
 
 
 class PinnedMemoryPointer(bytearray):
@@ -165,7 +168,7 @@ def alloc_pinned_memory(size):
 
 def _borrow(address, size):
     """A check, for queued work to call, that this GPU memory is still allocated."""
-    memory = _allocation_at(address, size)
+    memory = allocation_at(address, size)
     assert memory is not None, "out of bounds"
     assert memory.device_id is not None, "not GPU memory"
     reference = weakref.ref(memory)
@@ -197,7 +200,7 @@ class MemoryPointer:
         if not size:
             return
         checks = [_borrow(address, size) for address in on_gpu]
-        log.copies.append((direction, size, stream, on_host is not None and _allocation_at(on_host, size) is not None))
+        log.copies.append((direction, size, stream, on_host is not None and allocation_at(on_host, size) is not None))
         stream.queue(lambda: ([check() for check in checks], ctypes.memmove(target, source, size)))
 
 

@@ -30,6 +30,8 @@ _HOMES = {
     "copy_into_async": "tensors._copies",
     "device_of": "tensors._arrays",
     "devices": "tensors._copies",
+    "grad": "autodiff._grad",
+    "register_gradient": "autodiff._registry",
     "load_model": "graph._sources",
     "to": "tensors._copies",
     "to_async": "tensors._copies",
@@ -42,6 +44,8 @@ if TYPE_CHECKING:
     from nbkit import optim as optim
     from nbkit import widgets as widgets
     from nbkit import zoo as zoo
+    from nbkit.autodiff._grad import grad as grad
+    from nbkit.autodiff._registry import register_gradient as register_gradient
     from nbkit.display._progress import Progress as Progress
     from nbkit.errors import NbkitError as NbkitError
     from nbkit.graph._model import Model as Model

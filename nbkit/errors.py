@@ -48,6 +48,10 @@ class WeightsError(NbkitError, ValueError):
     """Saved weights are damaged, or are in a form that cannot be read."""
 
 
+class NoGradientError(ModelError, NotImplementedError):
+    """An operator, or this form of it, has no gradient rule."""
+
+
 class InputError(NbkitError, ValueError):
     """Inputs do not fit the model's signature."""
 

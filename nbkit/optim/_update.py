@@ -16,8 +16,8 @@ from nbkit.optim._state import REMAINDER, on_device_of, working_dtype
 from nbkit.optim._threads import run_all, run_matrix_jobs
 from nbkit.tensors._arrays import is_cupy, to_host
 
-# A block of each array stays in the core's cache through a rule's dozen passes over it.
-BLOCK = 1 << 16
+# A block of each array stays in cache through a rule's dozen passes. Smaller ones leave threads queueing for the GIL.
+BLOCK = 1 << 17
 # Below this, threads lose more in handing the GIL to and fro than they gain.
 _THREADS_FROM_ELEMENTS = 1 << 15
 
@@ -73,7 +73,7 @@ def gradient_norms(updates: Sequence[Update]) -> list[float]:
         for (block,) in ([(update.grad,)] if is_cupy(update.grad) else _blocks(update.grad))
     ]
     on_host = sum(update.grad.size for update in updates if not is_cupy(update.grad))
-    in_threads = on_host >= 64 * BLOCK and not any(is_cupy(update.grad) for update in updates)
+    in_threads = on_host >= 32 * BLOCK and not any(is_cupy(update.grad) for update in updates)
     totals = [0.0] * len(updates)
     # Blocks are summed in their order, so the result does not depend on the threads.
     for (index, _), part in zip(jobs, run_all([job for _, job in jobs], in_threads=in_threads), strict=True):

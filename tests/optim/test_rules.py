@@ -113,7 +113,7 @@ def test_float16_parameter_keeps_float32_state():
     assert_allclose(opt.state_dict()["w/square"], 1e-11, rtol=1e-2)
 
 
-@given(st.sampled_from([(), (1,), (70_000,), (3, 50_001), (2, 300, 301)]), st.booleans(), st.booleans())
+@given(st.sampled_from([(), (1,), (140_000,), (3, 50_001), (2, 300, 301)]), st.booleans(), st.booleans())
 def test_any_shape_and_memory_order_is_updated_in_place(shape, param_transposed, grad_transposed):
     start, (grad,) = problem(shape, steps=1)
     param = np.array(start, order="F" if param_transposed else "C")

@@ -1,0 +1,57 @@
+"""The table of gradient rules."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from nbkit.errors import ArgumentTypeError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: Callable[..., Any]
+    every_output: bool
+
+
+RULES: dict[tuple[str, str], Rule] = {}
+_BUILT_IN: dict[tuple[str, str], Rule] = {}
+
+
+def register_gradient(op_type: str, *, domain: str = "", every_output: bool = False) -> Callable[[Function], Function]:
+    """Give an operator a gradient rule, or replace the one that it has.
+
+        @nbkit.register_gradient("Atan")
+        def atan(op, node, grad):
+            (x,) = node.inputs
+            return op.Div(grad, op.Add(op.Mul(x, x), 1.0))
+
+    `op` is the builder of `Model.extend`, with `op.sum_to`, `op.shape_of`, `op.constant` and `op.needs` besides. `node`
+    is an `onnx_ir.Node`. `grad` is the gradient of its first output, or with `every_output` a list of one for each.
+
+    The rule returns the first input's gradient, or a list in the inputs' order. None says that an input has no rule:
+    a gradient that must pass through it is refused.
+    """
+    if not isinstance(op_type, str):
+        raise ArgumentTypeError(f"name the operator, as in @register_gradient('Atan'). Found {op_type!r}.")
+    return _adder(RULES, [("" if domain == "ai.onnx" else domain, op_type)], every_output)
+
+
+def rule(*op_types: str, every_output: bool = False) -> Callable[[Function], Function]:
+    """A built-in rule. These are kept apart, so that a user's wins whichever is registered first."""
+    return _adder(_BUILT_IN, [("", op_type) for op_type in op_types], every_output)
+
+
+def find_rule(domain: str, op_type: str) -> Rule | None:
+    return RULES.get((domain, op_type)) or _BUILT_IN.get((domain, op_type))
+
+
+def _adder(
+    table: dict[tuple[str, str], Rule], keys: list[tuple[str, str]], every_output: bool
+) -> Callable[[Function], Function]:
+    def add(function: Function) -> Function:
+        table.update(dict.fromkeys(keys, Rule(function, every_output)))
+        return function
+
+    return add

@@ -14,17 +14,18 @@ from nbkit.display._html import Result
 from nbkit.display._progress import ProgressOption
 from nbkit.display._text import format_bytes, list_names, plural, suggest
 from nbkit.errors import ArgumentError, ArgumentTypeError, UnknownNameError
-from nbkit.files._paths import local_path
 from nbkit.graph import _edit, _examples, _select
 from nbkit.graph._modules import ModuleMap, map_modules
 from nbkit.graph._opset import convert_opset
 from nbkit.graph._parts import Parts
 from nbkit.graph._spec import TensorSpec, spec_of
+from nbkit.graph._store import names_store, write_store
 from nbkit.graph._summary import summary
 from nbkit.graph._trainable import find_trainable
 from nbkit.graph._walk import Uses
 from nbkit.graph._weight import Weight
 from nbkit.graph._write import write_onnx
+from nbkit.weights._address import parse_address
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -120,15 +121,22 @@ class Model(Result):
         format: str = "default",
         external_data: bool | None = None,
         progress: ProgressOption = True,
-    ) -> Path:
+    ) -> Path | str:
         """Write the model, and return the path written. What was there is replaced at once or not at all.
 
         A path that ends in `.onnx` gets an ONNX file. Its weights go into a second file if `external_data` is set,
-        or by default where they pass 2 GB.
+        or by default where they pass 2 GB. A path or URL that ends in `.zarr` or `.zip` gets a store with the graph
+        and the weights, in one of the formats of `save_weights`.
         """
-        target = local_path(path)
-        if target.suffix.lower() != ".onnx":
-            raise ArgumentError(f"cannot tell what to write to '{target}'. End its name in .onnx.")
+        if names_store(path):
+            if external_data is not None:
+                raise ArgumentError(f"external_data is for ONNX files, and '{path}' names a store.")
+            return write_store(self._parts, path, format, lambda: self._trainable, progress)
+        target = parse_address(path)
+        if isinstance(target, str) or target.suffix.lower() != ".onnx":
+            raise ArgumentError(
+                f"cannot tell what to write to '{target}'. End its name in .zarr or .zip, or on this machine in .onnx."
+            )
         if format != "default":
             raise ArgumentError(f"format={format!r} is for stores, and '{target}' names an ONNX file.")
         return write_onnx(self._parts, target, external_data, progress)[0]

@@ -28,7 +28,7 @@ def read_file(path: Path, find_data: Callable[[PurePosixPath], Path] | None = No
         skeleton, tensors = _read_skeleton(file, stamp.size, label)
         found = [_read_weight(file, span, stamp, external) for span in tensors]
     weights = {weight.header.name: weight for weight in found}
-    _resolve_nested(skeleton, weights, external)
+    resolve_nested(skeleton, weights, external)
     return Parts(skeleton, weights, (stamp, *external.stamps.values()))
 
 
@@ -39,7 +39,7 @@ def read_bytes(data: bytes) -> Parts:
         view, external = memoryview(data), ExternalData(label, None)
         found = [external.weight(TensorProto.FromString(view[start:end])) for start, end in tensors]
     weights = {weight.header.name: weight for weight in found}
-    _resolve_nested(skeleton, weights, external)
+    resolve_nested(skeleton, weights, external)
     return Parts(skeleton, weights)
 
 
@@ -50,7 +50,7 @@ def read_proto(proto: ModelProto) -> Parts:
     for tensor in filter(is_external, proto.graph.initializer):
         external.weight(tensor)
     parts = Parts.from_proto(proto)
-    _resolve_nested(parts.skeleton, {}, external)
+    resolve_nested(parts.skeleton, {}, external)
     return parts
 
 
@@ -77,7 +77,7 @@ def _read_weight(file: BinaryIO, span: Span, stamp: FileStamp, external: Externa
     return Weight.in_file(header_of(tensor), stamp, start, end - start)
 
 
-def _resolve_nested(skeleton: ModelProto, weights: dict[str, Weight], external: ExternalData) -> None:
+def resolve_nested(skeleton: ModelProto, weights: dict[str, Weight], external: ExternalData) -> None:
     # Every external reference has this key, and searching for it is far quicker than visiting every attribute.
     if b"location" in skeleton.SerializeToString():
         external.lift_nested(skeleton, weights)

@@ -12,6 +12,7 @@ from nbkit.files._paths import local_path
 from nbkit.graph import _hub
 from nbkit.graph._model import Model
 from nbkit.graph._read import read_bytes, read_file, read_proto
+from nbkit.graph._store import is_store, read_store
 
 Source: TypeAlias = Model | str | os.PathLike[str] | bytes | ModelProto
 
@@ -32,6 +33,8 @@ def load_model(source: Source) -> Model:
         raise ArgumentTypeError(
             f"cannot open a {type(source).__name__} as a model. Pass a path, an hf:// address, bytes or a ModelProto."
         )
+    if is_store(source):
+        return Model(*read_store(source))
     if isinstance(source, str) and source.startswith(_hub.SCHEME):
         return Model(*_hub.read_hub(source))
     if isinstance(source, str) and source.startswith(("http://", "https://")):

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from nbkit.display._text import list_names, suggest
 from nbkit.errors import ArgumentError, ArgumentTypeError, MissingFileError
+from nbkit.files._paths import local_path
 from nbkit.files._replace import surviving
 from nbkit.weights._remote import RemoteTree
 from nbkit.weights._safetensors import INDEX_SUFFIX
@@ -26,13 +27,11 @@ def parse_address(address: Address) -> Path | str:
     if not isinstance(address, str | os.PathLike):
         raise ArgumentTypeError(f"path must be a path or a URL, not a {type(address).__name__}. The path comes first.")
     text = os.fsdecode(address)
-    if not text or "\0" in text:
-        raise ArgumentError(f"{text!r} is not a path. Give one such as 'weights.zarr'.")
     if text.startswith("file://"):
         from urllib.request import url2pathname
 
-        return Path(url2pathname(urlsplit(text).path))
-    return text.rstrip("/") if _URL.match(text) else Path(os.path.expanduser(text))
+        return local_path(url2pathname(urlsplit(text).path))
+    return text.rstrip("/") if _URL.match(text) else local_path(text)
 
 
 def tree_at(place: Path | str, options: StorageOptions) -> Tree | None:

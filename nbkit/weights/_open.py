@@ -175,6 +175,9 @@ class WeightStore(_html.Result, Mapping[str, Array]):
                     tracker.advance(self.info(name).nbytes)
         return {name: results[self._owner(name)] for name in names}
 
+    def _has_graph(self) -> bool:
+        return isinstance(self._reader, NativeReader) and self._reader.manifest.graph is not None
+
     def _read_graph(self) -> bytes | None:
         """The graph that `Model.save` put beside the weights, if it did."""
         if not isinstance(reader := self._reader, NativeReader) or not (graph := reader.manifest.graph):
@@ -285,5 +288,5 @@ def _how_stored(info: TensorInfo) -> str:
     if info.tied_to is not None:
         return f"tied to {info.tied_to}"
     if info.kept:
-        return f"exact: float16 would {info.kept}"
+        return f"exact ({info.kept})"
     return "exact" if info.stored_dtype == info.dtype else f"as {info.stored_dtype}"

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from nbkit.display._text import format_bytes
 from nbkit.errors import WeightsError
 from nbkit.weights._dtypes import Array, DType
 from nbkit.weights._jobs import Job
+from nbkit.weights._memory import empty
 from nbkit.weights._trees import Stamp, Tree
 
 
@@ -20,7 +19,8 @@ class TensorInfo:
     """What a store says of a tensor without reading it.
 
     `dtype` is what it loads as, and `stored_dtype` what its values were rounded to. `tied_to` is the earlier name whose
-    data it shares. `kept` says why the `compact` format did not round it: "overflow" or "underflow".
+    data it shares. `kept` says why the `compact` format did not round it: "overflow", "underflow", or "constant"
+    for a model's weight that is not trainable.
     """
 
     dtype: DType
@@ -55,7 +55,7 @@ class Reader(ABC):
 
     def allocate(self, name: str, shape: tuple[int, ...], dtype: DType) -> Array:
         try:
-            return np.empty(shape, dtype)
+            return empty(shape, dtype)
         except MemoryError as error:
             raise WeightsError(
                 f"tensor {name!r} of '{self.label}' takes {format_bytes(math.prod(shape) * dtype.itemsize)}, which is "

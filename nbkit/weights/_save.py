@@ -55,12 +55,12 @@ def save_weights(
     The store is read back and flushed to the disk, and only then takes the place of an older one. Nothing other than
     a store or an empty folder is ever replaced.
     """
-    return save_store(path, mapping, None, format, metadata, progress, storage_options)
+    return save_store(path, gather(mapping), None, format, metadata, progress, storage_options)
 
 
 def save_store(
     path: Address,
-    mapping: Mapping[str, Any],
+    sources: dict[str, Source],
     graph: bytes | None,
     format: str,
     metadata: Mapping[str, Any] | None,
@@ -76,7 +76,7 @@ def save_store(
         raise ArgumentTypeError(f"metadata must be a dict, not a {type(metadata).__name__}.")
     zipped = format == "binary" or label.lower().endswith(".zip")
     manifest = Manifest("binary" if zipped and format == "default" else format, {}, plain_metadata(metadata or {}))
-    write = partial(_write, manifest, gather(mapping), graph, zipped, label, progress)
+    write = partial(_write, manifest, sources, graph, zipped, label, progress)
     if label.lower().endswith(_OTHER_FORMATS):
         raise ArgumentError(f"'{label}' would be a Zarr store with another format's name. End it in .zarr or .zip.")
     if isinstance(place, Path):
@@ -93,11 +93,12 @@ def save_store(
     return place
 
 
-def plan(name: str, key: str, array: Array, compact: bool) -> ArrayLayout:
+def plan(source: Source, key: str, array: Array, compact: bool) -> ArrayLayout:
     """How a tensor is to be stored."""
-    layout = ArrayLayout(name, key, array.dtype, array.shape, choose_chunk_shape(array.shape, array.itemsize), compact)
+    chunk_shape = choose_chunk_shape(array.shape, array.itemsize)
+    layout = ArrayLayout(source.name, key, array.dtype, array.shape, chunk_shape, compact)
     if compact and is_wide_float(array.dtype):
-        layout.kept = why_float16_ruins(array)
+        layout.kept = "constant" if source.constant else why_float16_ruins(array)
         layout.halved = not layout.kept
     return layout
 
@@ -119,7 +120,7 @@ def _write(
     def jobs(sink: Sink) -> Iterator[Job]:
         for source, key in zip(unique, choose_keys(source.name for source in unique), strict=True):
             array = source.fetch()
-            layouts[source] = plan(source.name, key, array, manifest.format == "compact")
+            layouts[source] = plan(source, key, array, manifest.format == "compact")
             yield from _array_jobs(sink, layouts[source], array)
 
     with closing(ZipSink(path) if zipped else FolderSink(path)) as sink:

@@ -16,11 +16,12 @@ from nbkit.weights._open import WeightStore
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A tensor under its first name."""
+    """A tensor under its first name. A `constant` is never rounded."""
 
     name: str
     nbytes: int
     fetch: Callable[[], Array]
+    constant: bool = False
 
 
 def gather(mapping: Mapping[str, Any]) -> dict[str, Source]:

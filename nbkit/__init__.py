@@ -12,27 +12,28 @@ __version__ = "0.1.0"
 _MODULES = ("errors", "optim", "widgets", "zoo")
 
 _HOMES = {
-    "TensorInfo": "weights._reader",
-    "Verification": "weights._open",
-    "WeightStore": "weights._open",
-    "load_weights": "weights._open",
-    "open_weights": "weights._open",
-    "save_weights": "weights._save",
     "Device": "tensors._device",
     "Model": "graph._model",
     "NbkitError": "errors",
     "Progress": "display._progress",
     "Session": "runtime._session",
+    "TensorInfo": "weights._reader",
     "TensorSpec": "graph._spec",
     "Transfer": "tensors._transfer",
+    "Verification": "weights._open",
+    "WeightStore": "weights._open",
     "clone": "tensors._copies",
     "copy_into": "tensors._copies",
     "copy_into_async": "tensors._copies",
     "device_of": "tensors._arrays",
     "devices": "tensors._copies",
     "grad": "autodiff._grad",
-    "register_gradient": "autodiff._registry",
     "load_model": "graph._sources",
+    "load_weights": "weights._open",
+    "measure_bandwidth": "tensors._bandwidth",
+    "open_weights": "weights._open",
+    "register_gradient": "autodiff._registry",
+    "save_weights": "weights._save",
     "to": "tensors._copies",
     "to_async": "tensors._copies",
 }
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
     from nbkit.graph._spec import TensorSpec as TensorSpec
     from nbkit.runtime._session import Session as Session
     from nbkit.tensors._arrays import device_of as device_of
+    from nbkit.tensors._bandwidth import measure_bandwidth as measure_bandwidth
     from nbkit.tensors._copies import clone as clone
     from nbkit.tensors._copies import copy_into as copy_into
     from nbkit.tensors._copies import copy_into_async as copy_into_async

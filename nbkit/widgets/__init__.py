@@ -1,7 +1,9 @@
 """Panels for notebooks. Each calls only public functions, and shows the code for what was clicked."""
 
 from nbkit.widgets._session import SessionPanel
+from nbkit.widgets._transfer import TransferPanel
 
 __all__ = [
     "SessionPanel",
+    "TransferPanel",
 ]

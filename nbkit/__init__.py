@@ -34,6 +34,7 @@ _HOMES = {
     "open_weights": "weights._open",
     "register_gradient": "autodiff._registry",
     "save_weights": "weights._save",
+    "profile": "analysis._profiling",
     "to": "tensors._copies",
     "to_async": "tensors._copies",
 }
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from nbkit import zoo as zoo
     from nbkit.autodiff._grad import grad as grad
     from nbkit.autodiff._registry import register_gradient as register_gradient
+    from nbkit.analysis._profiling import profile as profile
     from nbkit.display._progress import Progress as Progress
     from nbkit.errors import NbkitError as NbkitError
     from nbkit.graph._model import Model as Model

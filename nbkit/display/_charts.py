@@ -9,10 +9,13 @@ import io
 import threading
 import warnings
 from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from nbkit.display._text import shorten
 
@@ -23,6 +26,7 @@ WIDTH_INCHES = 7.6
 FONT_POINTS = 9
 
 _CSS_DPI = 100
+_BLOCK_CHARACTER_INCHES = 0.064
 # Matplotlib's font cache is shared, and panels draw from their own threads.
 _RENDERING = threading.Lock()
 
@@ -79,6 +83,55 @@ def bar_chart(labels: Sequence[str], values: Sequence[float], notes: Sequence[st
     axes.set_xlim(0, max(values, default=0) * 1.24 or 1)
     axes.grid(axis="y", visible=False)
     return chart
+
+
+class Block(NamedTuple):
+    """A span on one level of a `block_chart`. Its note is shown where there is room after the label."""
+
+    start: float
+    width: float
+    level: int
+    colour: str
+    label: str
+    note: str
+
+
+def block_chart(blocks: Sequence[Block], *, title: str, x: str) -> Chart:
+    """A flame chart that hangs from the top. A block is labelled if the label fits, and left out if it is a sliver."""
+    end = max((block.start + block.width for block in blocks), default=0) or 1
+    blocks = [block for block in blocks if block.width > end / 1000]
+    levels = 1 + max((block.level for block in blocks), default=0)
+    chart = new_chart(height=0.9 + 0.29 * levels)
+    axes = add_axes(chart, title=title, x=x)
+    gap = end / 1500
+    for level in range(levels):
+        row = [block for block in blocks if block.level == level]
+        # Pale, opaque fills, so that dark labels read in both themes.
+        fills = [tuple(0.5 + 0.5 * part for part in to_rgb(block.colour)) for block in row]
+        spans = [(block.start + gap / 2, block.width - gap) for block in row]
+        axes.broken_barh(spans, (level - 0.46, 0.92), facecolors=fills, linewidth=0)
+    for block in blocks:
+        room = int((block.width / end * (WIDTH_INCHES - 0.3) - 0.04) / _BLOCK_CHARACTER_INCHES)
+        choices = (f"{block.label} {block.note}", block.label, block.label.rpartition(".")[2])
+        text = next((choice for choice in choices if len(choice) <= room), block.label if room >= 6 else "")
+        if text:
+            middle = block.start + block.width / 2
+            style = {"color": "#1f2328", "fontsize": FONT_POINTS - 1.5, "family": "monospace"}
+            axes.text(middle, block.level, literal(text, room), style, ha="center", va="center_baseline")
+    axes.set(xlim=(0, end), ylim=(levels - 0.5, -0.5), yticks=[])
+    axes.grid(visible=False)
+    return chart
+
+
+def log_scale(axes: Axes, which: Literal["x", "y"]) -> None:
+    """Make an axis logarithmic, with plain numbers on it. Call it after drawing."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    low, high = sorted(axis.get_view_interval())
+    if high < 200 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    axis.set_minor_locator(NullLocator())
 
 
 def to_png(chart: Figure) -> bytes:

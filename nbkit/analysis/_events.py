@@ -1,0 +1,94 @@
+"""Running under ORT's profiler, and reading the trace that it writes."""
+
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nbkit.files._stamp import explain_os_errors
+from nbkit.graph._model import Model
+from nbkit.runtime._binding import Runner
+from nbkit.runtime._compile import Configure, Target, compile_model
+
+# ORT writes one event a line. Most of a line describes its thread pool, so parsing all of it would take far longer.
+_HEAD = re.compile(r'"cat" *: *"(\w+)".*?"dur" *: *(\d+).*?"ts" *: *(\d+).*?"name" *: *"([^"]*)"')
+_KERNEL_SUFFIX = "_kernel_time"
+
+
+class Event(NamedTuple):
+    """One call of a kernel, in microseconds. `inner` holds the calls in its subgraphs, which its time includes."""
+
+    name: str
+    start: int
+    duration: int
+    inner: "list[Event]"
+    line: str
+
+    def details(self) -> dict[str, Any]:
+        return dict(json.loads(self.line.rstrip(",\n"))["args"])
+
+
+@dataclass
+class Run:
+    """One run of a model. It is not `complete` where ORT's cap on events cut it off."""
+
+    start: int = 0
+    duration: int = 0
+    events: list[Event] = field(default_factory=list)
+    complete: bool = False
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with explain_os_errors("make a temporary folder in", Path(tempfile.gettempdir())):
+        folder = tempfile.TemporaryDirectory(prefix="nbkit-", ignore_cleanup_errors=True)
+    with folder:
+        yield Path(folder.name)
+
+
+def record(model: Model, target: Target, folder: Path, configure: Configure, work: Callable[[Runner], object]) -> Path:
+    """Compile with the profiler on, do `work`, and give the trace's path in `folder`."""
+
+    def with_profiler(options: Any) -> None:
+        options.enable_profiling = True
+        options.profile_file_prefix = str(folder / "trace")
+        configure(options)
+
+    runner = compile_model(model, target, with_profiler)
+    try:
+        work(runner)
+    finally:
+        path = runner.session.end_profiling()
+    return Path(path)
+
+
+def read_runs(path: Path) -> Iterator[Run]:
+    """The runs in a trace, one at a time."""
+    events: list[Event] = []
+    with path.open(encoding="utf-8", errors="replace") as lines:
+        for line in lines:
+            if not (head := _HEAD.search(line)):
+                continue
+            category, duration, start, name = head[1], int(head[2]), int(head[3]), head[4]
+            if category == "Node" and name.endswith(_KERNEL_SUFFIX):
+                # An event is written when it ends, so those before it that began later ran inside it.
+                first = len(events)
+                while first and events[first - 1].start > start:
+                    first -= 1
+                events[first:] = [Event(name.removesuffix(_KERNEL_SUFFIX), start, duration, events[first:], line)]
+            elif category == "Session" and name == "model_run":
+                yield Run(start, duration, events, complete=True)
+                events = []
+    if events:
+        yield Run(events[0].start, events[-1].start + events[-1].duration - events[0].start, events)
+
+
+def all_events(events: list[Event]) -> Iterator[Event]:
+    for event in events:
+        yield event
+        if event.inner:
+            yield from all_events(event.inner)

@@ -1,0 +1,70 @@
+"""What every analysis starts from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nbkit.backends._ort import ort
+from nbkit.display._text import format_shape, shorten
+from nbkit.errors import ArgumentError, RunError
+from nbkit.graph._model import Model
+from nbkit.graph._sources import Source
+from nbkit.runtime._checks import Checker
+from nbkit.runtime._compile import Target
+from nbkit.runtime._session import Session, require_session
+from nbkit.tensors._arrays import to_host
+
+_INPUTS_DESCRIBED = 4
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model, checked inputs on the host, and how to compile it.
+
+    An analysis takes only its settings from a session, and compiles models of its own. So the session's cache,
+    counters and history stay as they were.
+    """
+
+    model: Model
+    inputs: dict[str, Any]
+    target: Target
+    used_examples: bool
+
+    def describe(self) -> str:
+        """`On cpu, with example inputs: ids [1, 16].`"""
+        shapes = [
+            f"{shorten(name, 40)} {format_shape(getattr(value, 'shape', None))}" for name, value in self.inputs.items()
+        ]
+        if len(shapes) > _INPUTS_DESCRIBED:
+            shapes[_INPUTS_DESCRIBED:] = [f"and {len(shapes) - _INPUTS_DESCRIBED:,} more"]
+        kind = "random example inputs" if self.used_examples else "the given inputs"
+        return f"On {self.target.backend.name}, with {kind}: {', '.join(shapes) or 'none'}."
+
+
+def open_job(source: Source, inputs: Mapping[str, Any] | None, session: Session | None) -> Job:
+    session = require_session(session)
+    if session._closed:
+        raise RunError("this session is closed. Make a new one with nbkit.Session().")
+    model = session._open(source)
+    checked = Checker(model).inputs(model.example_inputs() if inputs is None else inputs)
+    feed = {name: value if isinstance(value, list | dict) else to_host(value) for name, value in checked.items()}
+    return Job(model, feed, session._target, inputs is None)
+
+
+def repeatable(target: Target) -> Target:
+    """Random operators must draw the same numbers each time that a model is compiled."""
+    return replace(target, seed=target.seed or 0)
+
+
+def as_written(options: Any) -> None:
+    """Have ORT run each node as it stands, once, and give memory back as soon as it is free."""
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = False
+    options.enable_mem_pattern = False
+    options.add_session_config_entry("session.disable_prepacking", "1")
+
+
+def require_count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
+        raise ArgumentError(f"{name} must be a whole number of 1 or more, not {value!r}.")
+    return int(value)

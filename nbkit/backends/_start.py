@@ -39,7 +39,7 @@ def choose(name: str, index: int) -> Choice:
                 f"the {name} backend cannot start: {cause}. {backend.install} `nbkit doctor` checks the installation."
             )
         return Choice(backend, "it was asked for by name")
-    passed_over = []
+    passed_over: list[str] = []
     for backend in BACKENDS.values():
         if backend.manual or backend.provider not in ort.get_available_providers():
             continue

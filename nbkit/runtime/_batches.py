@@ -11,8 +11,7 @@ from nbkit.errors import ArgumentError, InputError
 from nbkit.graph._spec import TensorSpec
 from nbkit.runtime._casts import as_array
 from nbkit.runtime._checks import Checker
-from nbkit.tensors._arrays import as_tensor, is_ortvalue, to_host
-from nbkit.tensors._transfer import Transfer
+from nbkit.tensors._arrays import as_tensor, is_ortvalue, may_be_on_a_device, to_host
 
 BLOCK_BYTES = 1 << 22
 MAX_BLOCK_BYTES = 1 << 27
@@ -39,7 +38,7 @@ class Batches:
         lengths = {
             name: int(value.shape[0])
             for name, value in given.items()
-            if name not in shared and getattr(value, "shape", ()) and self.specs[name].shape != ()
+            if name not in shared and len(getattr(value, "shape", ())) > 0 and self.specs[name].shape != ()
         }
         cut, fixed = _choose(self.specs, lengths)
         self.rows = lengths[cut[0]]
@@ -61,7 +60,7 @@ class Batches:
 def _sliceable(spec: TensorSpec, value: Any) -> Any:
     if spec.kind != "tensor" or value is None:
         return value
-    if isinstance(value, Transfer) or hasattr(value, "__dlpack__") or is_ortvalue(value):
+    if may_be_on_a_device(value):
         value = as_tensor(value)
         return to_host(value) if is_ortvalue(value) else value
     return (

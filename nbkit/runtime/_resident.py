@@ -10,11 +10,10 @@ from onnx import TensorProto
 from nbkit.backends._start import turn
 from nbkit.backends._table import Backend
 from nbkit.tensors import _cuda, _ortvalues
-from nbkit.tensors._arrays import as_tensor, device_of, is_cupy, is_ortvalue, layout
+from nbkit.tensors._arrays import as_tensor, device_of, is_cupy, layout, may_be_on_a_device
 from nbkit.tensors._copies import to
 from nbkit.tensors._device import Device
 from nbkit.tensors._dtypes import DTYPES, ELEMENT_TYPES
-from nbkit.tensors._transfer import Transfer
 
 _BINDABLE = frozenset(f"tensor({TensorProto.DataType.Name(code).lower()})" for code in DTYPES)
 # ORT's CUDA kernels take its own allocator's alignment for granted, which a slice of an array may lack.
@@ -46,9 +45,7 @@ def can_bind(session: Any) -> bool:
 
 def resident(value: object, dtype: np.dtype[Any] | None, device: Device) -> Any:
     """`value` as ORT can read it on `device`, or None if it has to come by way of the host."""
-    if isinstance(value, np.ndarray) or not (
-        isinstance(value, Transfer) or hasattr(value, "__dlpack__") or is_cupy(value) or is_ortvalue(value)
-    ):
+    if isinstance(value, np.ndarray) or not may_be_on_a_device(value):
         return None
     tensor = as_tensor(value)
     found, (shape, found_dtype) = device_of(tensor), layout(tensor)

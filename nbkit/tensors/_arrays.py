@@ -12,7 +12,17 @@ from nbkit.tensors._device import CPU, PINNED, Device
 from nbkit.tensors._ortvalues import is_ortvalue
 from nbkit.tensors._transfer import Transfer
 
-__all__ = ["as_tensor", "device_of", "is_cupy", "is_ortvalue", "layout", "to_host", "within_reach", "write"]
+__all__ = [
+    "as_tensor",
+    "device_of",
+    "is_cupy",
+    "is_ortvalue",
+    "layout",
+    "may_be_on_a_device",
+    "to_host",
+    "within_reach",
+    "write",
+]
 
 
 def as_tensor(x: object) -> Any:
@@ -33,6 +43,11 @@ def as_tensor(x: object) -> Any:
         f"expected a NumPy or CuPy array, an OrtValue or a tensor with DLPack, and found {type(x).__name__}. "
         "Make one with `numpy.asarray(x, dtype)`."
     )
+
+
+def may_be_on_a_device(x: object) -> bool:
+    """Whether `as_tensor` finds memory behind `x`. A list or a Zarr array it would have to read."""
+    return is_cupy(x) or is_ortvalue(x) or isinstance(x, Transfer) or hasattr(x, "__dlpack__")
 
 
 def device_of(x: object) -> Device:

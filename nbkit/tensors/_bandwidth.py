@@ -69,9 +69,11 @@ class Bandwidth(html.Result):
         chart = charts.new_chart(height=2.7 * grid[0])
         dash = any(row.source == "pinned" for row in self.rows)
         for index, (title, pairs) in enumerate(directions.items(), 1):
-            axes = charts.add_axes(chart, (*grid, index), title=title, x="size of one copy", y="GB/s")
+            most = len(charts.PALETTE)
+            capped = f" ({most} of {len(pairs)} pairs)" * (len(pairs) > most)
+            axes = charts.add_axes(chart, (*grid, index), title=title + capped, x="size of one copy", y="GB/s")
             colours: dict[tuple[str, ...], str] = {}
-            for pair, rows in list(pairs.items())[: len(charts.PALETTE)]:
+            for pair, rows in list(pairs.items())[:most]:
                 # A pageable copy shares its colour with the pinned one between the same places.
                 route = pair if set(pair) <= set(_HOST) else tuple(side.replace("pinned", "cpu") for side in pair)
                 axes.plot(
@@ -86,7 +88,7 @@ class Bandwidth(html.Result):
             axes.minorticks_off()
             axes.xaxis.set_major_formatter(lambda size, _: format_bytes(size))
             axes.set_ylim(bottom=0)
-            axes.legend(frameon=False, labelcolor=charts.INK, fontsize=charts.FONT_POINTS - 1)
+            axes.legend(frameon=False, handlelength=3.2, labelcolor=charts.INK, fontsize=charts.FONT_POINTS - 1)
         return chart
 
     def __repr__(self) -> str:

@@ -38,9 +38,9 @@ class TransferPanel(Panel):
     def _draw(self) -> None:
         gpus, cause = _cuda.census()
         facts = {
-            "hold tensors": ", ".join(map(str, devices())),
-            "runs models": self.session.backend,
-            "gets outputs": self.session.config.output_device,
+            "devices": ", ".join(map(str, devices())),
+            "backend": self.session.backend,
+            "output device": self.session.config.output_device,
         }
         no_gpu = html.note(
             "A CUDA GPU would add copies to, from and on the GPU, with pinned host memory beside pageable, and "

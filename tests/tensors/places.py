@@ -6,7 +6,6 @@ from itertools import product
 
 import numpy as np
 import onnx.helper
-import onnx.parser
 import pytest
 
 import nbkit
@@ -58,13 +57,6 @@ def session_on(device, **options):
     if backend == "cuda" and (cause := _start.obstacle(backend, int(index))):
         pytest.skip(f"needs ORT's CUDA provider: {cause}")
     return nbkit.Session(backend=backend, device_index=int(index or 0), threads=1, **options)
-
-
-def model_from(text):
-    """A model from a graph in ONNX's text format."""
-    return nbkit.load_model(
-        onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]> {text}')
-    )
 
 
 def put(array, device):

@@ -8,15 +8,16 @@ from hypothesis import strategies as st
 import nbkit
 from nbkit.errors import ArgumentError, ArgumentTypeError, InputError, RunError
 from nbkit.runtime import _batched, _batches, _gather
+from tests.models import parsed
 from tests.tensors import strict_provider
-from tests.tensors.places import assert_same_bits, model_from, on_devices, place_of, put, session_on
+from tests.tensors.places import assert_same_bits, on_devices, place_of, put, session_on
 
-SCALE = model_from("""
+SCALE = parsed("""
     scale (float[n, 3] x, float[3] factors) => (float[n, 3] y, float[n] total) <int64[1] axes = {1}> {
         y = Mul(x, factors)
         total = ReduceSum<keepdims = 0>(y, axes)
     }""")
-NEGATE = model_from("negate (float[n, m] x) => (float[n, m] y) { y = Neg(x) }")
+NEGATE = parsed("negate (float[n, m] x) => (float[n, m] y) { y = Neg(x) }")
 FACTORS = np.array([1, 2, 3], np.float32)
 
 
@@ -113,7 +114,7 @@ def test_a_group_that_cannot_take_the_outputs_is_refused_before_any_run(session,
     ]:
         with pytest.raises(error, match=message):
             session.run_batched(NEGATE, {"x": rows(2)}, out=out)
-    escaping = model_from('escaping (float[n] x) => (float[n] "../y") { "../y" = Neg(x) }')
+    escaping = parsed('escaping (float[n] x) => (float[n] "../y") { "../y" = Neg(x) }')
     with pytest.raises(ArgumentError, match="cannot be the name of a Zarr array"):
         session.run_batched(escaping, {"x": FACTORS}, out=group)
     assert (session.stats.total_inferences, group["y"][:].tolist()) == (0, [1, 2, 3])
@@ -136,15 +137,13 @@ def test_progress_counts_rows_and_a_stop_leaves_no_half_written_array(session, z
 @pytest.mark.parametrize("fixed", [1, 4])
 @pytest.mark.parametrize("count", [0, 1, 4, 10])
 def test_a_model_with_a_fixed_batch_runs_at_that_size(session, fixed, count):
-    model = model_from(
-        f"fixed (float[{fixed}, 3] x, float[3] factors) => (float[{fixed}, 3] y) {{ y = Mul(x, factors) }}"
-    )
+    model = parsed(f"fixed (float[{fixed}, 3] x, float[3] factors) => (float[{fixed}, 3] y) {{ y = Mul(x, factors) }}")
     results = session.run_batched(model, {"x": rows(count), "factors": FACTORS})
     assert_same_bits(results["y"], rows(count) * FACTORS)
 
 
 def test_inputs_that_are_not_rows_go_whole_to_each_batch(session):
-    model = model_from("""
+    model = parsed("""
         lookup (float[words, 3] table, int64[batch] ids, float[other] gain, float[width] shift, float[batch, width] x,
                 float offset) => (float[batch, 3] found, float[other] y, float[batch, width] z) {
             found = Gather(table, ids)
@@ -161,11 +160,14 @@ def test_inputs_that_are_not_rows_go_whole_to_each_batch(session):
 
 
 def test_strings_and_sequences_of_maps_are_joined(session, zarr):
-    model = model_from("""
+    model = parsed(
+        """
         classify (float[n, 2] scores, string[n] tag) => (seq(map(int64, float)) chances, string[n] same) {
             chances = ai.onnx.ml.ZipMap<classlabels_int64s = [0, 1]>(scores)
             same = Identity(tag)
-        }""")
+        }""",
+        domains=', "ai.onnx.ml": 3',
+    )
     inputs = {"scores": rows(3, 2), "tag": ["a", "bb", "ç"]}
     results = session.run_batched(model, inputs, batch_size=2)
     assert results["chances"] == [{0: 1, 1: 2}, {0: 3, 1: 4}, {0: 5, 1: 6}]
@@ -204,7 +206,7 @@ def test_strings_and_sequences_of_maps_are_joined(session, zarr):
 )
 def test_what_cannot_be_batched_raises_and_says_why(session, graph, inputs, error, message):
     with pytest.raises(error, match=message):
-        session.run_batched(model_from(f"bad {graph}"), inputs, batch_size=2)
+        session.run_batched(parsed(f"bad {graph}"), inputs, batch_size=2)
 
 
 @pytest.mark.parametrize("options", [{"batch_size": 0}, {"batch_size": 2.5}, {"shared": "z"}, {"outputs": "z"}])

@@ -12,16 +12,17 @@ import pytest
 
 import nbkit
 from nbkit.errors import DeviceError, InputError, RunError
-from tests.tensors.places import assert_same_bits, get, model_from, on_devices, place_of, put, session_on
+from tests.models import parsed
+from tests.tensors.places import assert_same_bits, get, on_devices, place_of, put, session_on
 
-AFFINE = model_from("""
+AFFINE = parsed("""
     affine (float[n, 3] x, float[3] bias) => (float[n, 2] y, int64[2] size, float[n, 3] moved)
     <float[3, 2] w = {1, 2, 3, 4, 5, 6}> {
         moved = Add(x, bias)
         y = MatMul(moved, w)
         size = Shape(x)
     }""")
-DOUBLE = model_from("double_it (float[n, m] x) => (float[n, m] y) { y = Add(x, x) }")
+DOUBLE = parsed("double_it (float[n, m] x) => (float[n, m] y) { y = Add(x, x) }")
 X = np.arange(12, dtype=np.float32).reshape(4, 3)
 BIAS = np.array([1, 0, -1], np.float32)
 Y = (X + BIAS) @ np.arange(1, 7, dtype=np.float32).reshape(3, 2)
@@ -63,7 +64,7 @@ def test_an_output_feeds_the_next_run_of_any_session(places):
 @on_devices(1, computing=True)
 def test_an_output_that_is_an_input_or_a_weight_is_memory_of_its_own(places):
     (device,) = places
-    model = model_from(
+    model = parsed(
         "echo (float[3] x) => (float[3] x, float[3] w, float[3] y) <float[3] w = {1, 2, 3}> { y = Add(x, w) }"
     )
     session, x = session_on(device, output_device=device), put(BIAS, device)
@@ -79,7 +80,7 @@ def test_strided_unaligned_empty_and_scalar_inputs_are_read_rightly(places):
     for view in (lambda a: a.T, lambda a: a[::-1], lambda a: a[1:], lambda a: a[:0]):
         x = put(view(X), device) if device == "webgpu" else view(put(X, device))
         assert_same_bits(session.run_simple(DOUBLE, x), 2 * view(X))
-    negate = model_from("negate (float x) => (float y) { y = Neg(x) }")
+    negate = parsed("negate (float x) => (float y) { y = Neg(x) }")
     assert_same_bits(session.run_simple(negate, put(np.array(3, np.float32), device)), np.array(-3, np.float32))
 
 
@@ -88,7 +89,7 @@ def test_bool_float16_and_bfloat16_go_in_and_come_out(places):
     (device,) = places
     session = session_on(device, output_device=device)
     for name, code, dtype in [("bool", 9, bool), ("float16", 10, np.float16), ("bfloat16", 16, ml_dtypes.bfloat16)]:
-        model = model_from(f"""
+        model = parsed(f"""
             flip ({name}[n] x) => ({name}[n] y) <float one = {{1}}> {{
                 wide = Cast<to = 1>(x)
                 flipped = Sub(one, wide)
@@ -102,7 +103,7 @@ def test_bool_float16_and_bfloat16_go_in_and_come_out(places):
 @on_devices(1, computing=True)
 def test_an_input_that_only_the_cpu_reads_may_be_on_the_device(places):
     (device,) = places
-    model = model_from("fold (float[n, 3] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }")
+    model = parsed("fold (float[n, 3] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }")
     inputs = {"x": put(X, device), "shape": put(np.array([2, 6]), device)}
     assert_same_bits(session_on(device).run(model, inputs)["y"], X.reshape(2, 6))
 
@@ -110,7 +111,7 @@ def test_an_input_that_only_the_cpu_reads_may_be_on_the_device(places):
 @on_devices(1, computing=True)
 def test_strings_and_sequences_stay_on_the_host_beside_device_tensors(places):
     (device,) = places
-    model = model_from("""
+    model = parsed("""
         mixed (float[n, 3] x, string[1] tag) => (float[n, 3] y, string[1] same, seq(float[n, 3]) pair) {
             y = Neg(x)
             same = Identity(tag)
@@ -147,7 +148,7 @@ def test_device_inputs_are_checked_and_cast_as_host_inputs_are(places):
 @on_devices(1, computing=True)
 def test_a_failed_run_names_the_node_and_spares_the_next(places):
     (device,) = places
-    model = model_from("add (float[a] x, float[b] z) => (float[a] y) { y = Add(x, z) }")
+    model = parsed("add (float[a] x, float[b] z) => (float[a] y) { y = Add(x, z) }")
     session = session_on(device, output_device=device)
     with pytest.raises(RunError, match="at the Add node"):
         session.run(model, {"x": put(BIAS, device), "z": put(BIAS[:2], device)})
@@ -210,7 +211,7 @@ def test_a_missing_output_device_is_refused_when_the_session_is_made():
     "device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu), pytest.param("webgpu", marks=pytest.mark.webgpu)]
 )
 def test_a_session_lists_the_nodes_left_on_the_cpu(device):
-    model = model_from("""
+    model = parsed("""
         partly (float[2, 2] x) => (float y) {
             [product] square = MatMul(x, x)
             [determinant] y = Det(square)

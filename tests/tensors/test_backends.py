@@ -1,0 +1,114 @@
+"""The table of backends. Where a provider is not installed, only what nbkit asks of ORT can be checked."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import nbkit
+from nbkit.backends import _cuda, _start
+from nbkit.backends._ort import ort
+from nbkit.backends._table import BACKENDS
+from nbkit.errors import BackendError
+from tests.prerequisites import OPENVINO_PYTHON
+
+ROOT = Path(__file__).parents[2]
+
+ON_OPENVINO = """
+import json, numpy as np, nbkit
+from onnx.reference import ReferenceEvaluator
+from tests.models import linear, linear_proto, parsed
+
+session, model = nbkit.Session(), linear()
+x = np.random.default_rng(0).standard_normal((10, 32), np.float32)
+(expected,) = ReferenceEvaluator(linear_proto()).run(None, {"x": x})
+found = [session.run_simple(model, nbkit.to_async(x, "cpu")), session.run_batched(model, {"x": x}, batch_size=4)["y"]]
+partly = parsed("partly (float[2, 2] x) => (float y) { [square] s = MatMul(x, x) [det] y = Det(s) }")
+try:
+    nbkit.Session(backend="openvino", device_index=40)
+except nbkit.errors.BackendError as error:
+    refusal = str(error)
+print(json.dumps({
+    "backend": session.backend,
+    "error": max(float(abs(y - expected).max()) for y in found),
+    "left": [session.cpu_nodes(model), session.cpu_nodes(partly)],
+    "determinant": float(session.run_simple(partly, [[2, 0], [0, 3]])),
+    "refusal": refusal,
+}))
+"""
+
+
+def requested_providers(monkeypatch, name, **options):
+    def note(model, session_options, providers, enable_fallback):
+        return SimpleNamespace(providers=providers, get_providers=lambda: [provider for provider, _ in providers])
+
+    monkeypatch.setattr(ort, "InferenceSession", note)
+    return _start.start(b"", ort.SessionOptions(), BACKENDS[name], 1, **options).providers
+
+
+def test_every_provider_is_one_that_ort_knows():
+    # ROCm's provider has left ORT, and is kept for builds that still have it.
+    assert {backend.provider for backend in BACKENDS.values()} - set(ort.get_all_providers()) <= {
+        "ROCMExecutionProvider"
+    }
+
+
+def test_tensorrt_and_the_cuda_behind_it_share_a_stream_but_not_options(monkeypatch):
+    assert requested_providers(monkeypatch, "tensorrt", provider_options={"trt_x": "1"}, stream=7) == [
+        ("TensorrtExecutionProvider", {"device_id": "1", "user_compute_stream": "7", "trt_x": "1"}),
+        ("CUDAExecutionProvider", {"device_id": "1", "user_compute_stream": "7", "use_tf32": "0"}),
+    ]
+
+
+@pytest.mark.parametrize(("name", "wheel"), [("migraphx", "onnxruntime-migraphx"), ("cann", "onnxruntime-cann")])
+def test_a_backend_that_is_not_installed_names_its_wheel(name, wheel):
+    with pytest.raises(BackendError, match=f"has no {BACKENDS[name].provider}.*pip install {wheel}"):
+        nbkit.Session(backend=name)
+
+
+@pytest.mark.parametrize(
+    ("driver", "message"),
+    [
+        (None, "no NVIDIA driver is installed"),
+        (_cuda.Driver(13, 1), "the NVIDIA driver shows 1 GPU, so there is none of index 1"),
+        (_cuda.Driver(12, 2), "ONNX Runtime is built for CUDA 13, and the driver runs CUDA 12 at most"),
+    ],
+)
+def test_what_cuda_lacks_is_named(monkeypatch, driver, message):
+    monkeypatch.setattr(_cuda, "find_driver", lambda: driver)
+    monkeypatch.setattr(_cuda, "ort_cuda_major", lambda: 13)
+    assert _cuda.cuda_obstacle(1, tensorrt=False) == message
+
+
+def test_the_docs_have_a_row_for_each_backend():
+    page = (ROOT / "docs/devices.md").read_text(encoding="utf-8")
+    for backend in BACKENDS.values():
+        (row,) = [
+            line for line in page.splitlines() if line.startswith(f"| `{backend.name}` | `{backend.provider[:3]}")
+        ]
+        assert all(option in row for option in backend.options(0))
+
+
+@pytest.mark.webgpu
+def test_an_adapter_that_is_not_there_is_refused():
+    with pytest.raises(BackendError, match="none of index 40"):
+        nbkit.Session(backend="webgpu", device_index=40)
+
+
+@pytest.mark.openvino
+def test_openvino_is_chosen_and_computes_in_float32():
+    # Its environment holds only its own ONNX Runtime. This one's libraries go behind that.
+    code = f"import sys; sys.path += {sys.path!r}\n{ON_OPENVINO}"
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run([OPENVINO_PYTHON, "-c", code], cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout.splitlines()[-1])
+    assert report["backend"] == "openvino"
+    assert report["error"] < 1e-4
+    assert report["left"] == [[], [["det", "Det"]]]
+    assert report["determinant"] == 36
+    assert "the openvino backend cannot start" in report["refusal"]

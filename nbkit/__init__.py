@@ -23,6 +23,7 @@ _HOMES = {
     "Verification": "weights._open",
     "WeightStore": "weights._open",
     "clone": "tensors._copies",
+    "compare": "analysis._compare",
     "copy_into": "tensors._copies",
     "copy_into_async": "tensors._copies",
     "device_of": "tensors._arrays",
@@ -35,8 +36,10 @@ _HOMES = {
     "register_gradient": "autodiff._registry",
     "save_weights": "weights._save",
     "profile": "analysis._profiling",
+    "sweep": "analysis._sweep",
     "to": "tensors._copies",
     "to_async": "tensors._copies",
+    "trace": "analysis._trace",
 }
 
 __all__ = sorted([*_HOMES, *_MODULES])
@@ -48,7 +51,10 @@ if TYPE_CHECKING:
     from nbkit import zoo as zoo
     from nbkit.autodiff._grad import grad as grad
     from nbkit.autodiff._registry import register_gradient as register_gradient
+    from nbkit.analysis._compare import compare as compare
     from nbkit.analysis._profiling import profile as profile
+    from nbkit.analysis._sweep import sweep as sweep
+    from nbkit.analysis._trace import trace as trace
     from nbkit.display._progress import Progress as Progress
     from nbkit.errors import NbkitError as NbkitError
     from nbkit.graph._model import Model as Model

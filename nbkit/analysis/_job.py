@@ -6,13 +6,12 @@ from typing import Any
 
 from nbkit.backends._ort import ort
 from nbkit.display._text import format_shape, shorten
-from nbkit.errors import ArgumentError, RunError
+from nbkit.errors import RunError
 from nbkit.graph._model import Model
 from nbkit.graph._sources import Source
 from nbkit.runtime._checks import Checker
 from nbkit.runtime._compile import Target
 from nbkit.runtime._session import Session, require_session
-from nbkit.tensors._arrays import to_host
 
 _INPUTS_DESCRIBED = 4
 
@@ -31,14 +30,17 @@ class Job:
     used_examples: bool
 
     def describe(self) -> str:
-        """`On cpu, with example inputs: ids [1, 16].`"""
+        return f"On {self.target.backend.name}, with {self.describe_inputs()}."
+
+    def describe_inputs(self) -> str:
+        """`random example inputs: ids [1, 16]`."""
         shapes = [
             f"{shorten(name, 40)} {format_shape(getattr(value, 'shape', None))}" for name, value in self.inputs.items()
         ]
         if len(shapes) > _INPUTS_DESCRIBED:
             shapes[_INPUTS_DESCRIBED:] = [f"and {len(shapes) - _INPUTS_DESCRIBED:,} more"]
         kind = "random example inputs" if self.used_examples else "the given inputs"
-        return f"On {self.target.backend.name}, with {kind}: {', '.join(shapes) or 'none'}."
+        return f"{kind}: {', '.join(shapes) or 'none'}"
 
 
 def open_job(source: Source, inputs: Mapping[str, Any] | None, session: Session | None) -> Job:
@@ -46,9 +48,8 @@ def open_job(source: Source, inputs: Mapping[str, Any] | None, session: Session 
     if session._closed:
         raise RunError("this session is closed. Make a new one with nbkit.Session().")
     model = session._open(source)
-    checked = Checker(model).inputs(model.example_inputs() if inputs is None else inputs)
-    feed = {name: value if isinstance(value, list | dict) else to_host(value) for name, value in checked.items()}
-    return Job(model, feed, session._target, inputs is None)
+    feed = Checker(model).inputs(model.example_inputs() if inputs is None else inputs)
+    return Job(model, dict(feed), session._target, inputs is None)
 
 
 def repeatable(target: Target) -> Target:
@@ -62,9 +63,3 @@ def as_written(options: Any) -> None:
     options.enable_cpu_mem_arena = False
     options.enable_mem_pattern = False
     options.add_session_config_entry("session.disable_prepacking", "1")
-
-
-def require_count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
-        raise ArgumentError(f"{name} must be a whole number of 1 or more, not {value!r}.")
-    return int(value)

@@ -134,7 +134,9 @@ def break_down(
         kind: Literal["compute", "layout", "unattributed"]
         kind = "compute" if names else "layout" if key in found.layout_copies else "unattributed"
         calls = tally.calls[key] / tally.runs
-        kernels[key] = Kernel(tagged.untag(key[-1]), *details[key], times[key], names, flops, moved, module, calls, kind)
+        kernels[key] = Kernel(
+            tagged.untag(key[-1]), *details[key], times[key], names, flops, moved, module, calls, kind
+        )
 
     for group in found.groups:
         slowest = max(group.kernels, key=times.__getitem__)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from markupsafe import Markup
 
-from nbkit.analysis._job import Job, require_count
+from nbkit.analysis._job import Job
 from nbkit.analysis._kernels import Breakdown, Kernel
 from nbkit.analysis._rows import Rows, table
 from nbkit.analysis._totals import NO_MODULE, NOT_THE_MODELS, Total, Totals
@@ -18,6 +18,7 @@ from nbkit.display._text import format_bytes, format_count, format_ms, format_sh
 from nbkit.errors import ArgumentError, ArgumentTypeError
 from nbkit.files._paths import local_path
 from nbkit.files._replace import replacing
+from nbkit.runtime._config import whole_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 ChartKind = Literal["ops", "modules", "timeline", "roofline", "latency"]
 
 _GROUPINGS = ("op", "module", "node")
-_ROWS_SHOWN = 15
+_ROWS_SHOWN = 10
+_HEAVY_OVERHEAD = 0.3
 
 
 class Profile(html.Result):
@@ -90,7 +92,7 @@ class Profile(html.Result):
             hint = suggest(grouping, _GROUPINGS)
             raise ArgumentError(f"cannot add up time by {grouping!r}.{hint} Choose from {list_names(_GROUPINGS)}.")
         if grouping == "module":
-            return Rows(Total, self._totals.by_module(None if depth is None else require_count("depth", depth)))
+            return Rows(Total, self._totals.by_module(None if depth is None else whole_number("depth", depth, 1)))
         if depth is not None:
             raise ArgumentError(f'depth is for by("module"), not by({grouping!r}).')
         return Rows(Total, self._totals.by_op() if grouping == "op" else self._totals.by_node())
@@ -153,13 +155,12 @@ class Profile(html.Result):
             "p99": format_ms(self.p99_ms),
             "with profiler": sign + format_ms(abs(self.profiler_overhead_ms)),
             "FLOPs": "≥ " * (self.flops_coverage < 1) + format_count(self.flops),
-            "moved": format_bytes(self.bytes_moved),
-            "peak activations": format_bytes(self.activation_bytes),
+            "peak tensors": format_bytes(self.activation_bytes),
         }
         method = (
             f"{self._setting} Latency is of {plural(len(self.latencies_ms), 'run')} with the profiler off. Kernel "
             f"times are means of {plural(self._traced_runs, 'run')} with it on, and {format_share(self.attributed)} "
-            "of their time is traced to your nodes. Framework overhead includes the profiler's own."
+            f"of their time is traced to your nodes. The kernels move {format_bytes(self.bytes_moved)} a run."
         )
         return html.join([html.caption(method), html.facts(figures), *(html.note(n, "warning") for n in self.notes)])
 
@@ -190,6 +191,11 @@ class Profile(html.Result):
             notes.append(
                 f"ONNX Runtime cut its trace at its limit on events, so kernel times come from {kept}, which may "
                 "include warm-up. The latency is not affected. Fewer runs or shorter loops make fewer events."
+            )
+        if self.profiler_overhead_ms > _HEAVY_OVERHEAD * self.latency_ms:
+            notes.append(
+                "The profiler adds microseconds to every kernel, which is much beside the kernels of this model. So "
+                "small kernels and the framework's overhead look larger than they are. The latency is not affected."
             )
         if self._breakdown.uncounted:
             notes.append(

@@ -10,7 +10,7 @@ from nbkit.analysis._peaks import measure_peaks
 from nbkit.analysis._totals import NO_MODULE, NOT_THE_MODELS, Total
 from nbkit.display import _charts as charts
 from nbkit.display._charts import FONT_POINTS, INK, PALETTE, Block, Chart, literal
-from nbkit.display._text import format_bytes, format_count, format_ms, format_share, list_names, plural, suggest
+from nbkit.display._text import format_bytes, format_ms, format_share, list_names, plural, suggest
 from nbkit.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _BARS = 12
 _COLOURED_OPERATORS = 6
 _FLAME_LEVELS = 8
+_POINTS = 2000
 _GREY = PALETTE[-1]
 _PER_RUN = "time in one run (ms)"
 
@@ -109,14 +110,16 @@ def _timeline(profile: "Profile") -> Chart:
 def _roofline(profile: "Profile") -> Chart:
     peaks = measure_peaks(profile.backend, profile._device_index, profile._threads)
     chart = charts.new_chart(height=4.2)
-    title = (
-        f"Roofline of {profile.backend}, measured at {format_count(peaks.flops)} FLOP/s in float32 "
-        f"and {format_bytes(peaks.bandwidth)}/s"
+    measured = f"{peaks.flops / 1e9:,.0f} GFLOP/s in float32, {format_bytes(peaks.bandwidth)}/s from memory"
+    title = f"Roofline of {profile.backend}: {measured}"
+    axes = charts.add_axes(
+        chart, title=title, x="FLOPs for each byte moved (above the slope: served from cache)", y="GFLOP/s"
     )
-    axes = charts.add_axes(chart, title=title, x="FLOPs for each byte moved", y="GFLOP/s")
     # Kernel times on an accelerator are those of the host, and would put points anywhere.
     kernels = [k for k in profile.kernels if k.flops and k.bytes_moved and k.mean_ms and not profile._on_accelerator]
-    shown = [kernel for kernel in kernels if kernel.mean_ms >= 1e-3 * kernels[0].mean_ms][:2000]
+    # Arithmetic on a few numbers, such as shapes, would stretch the axes over many empty decades.
+    least_flops = 1e-5 * max((kernel.flops for kernel in kernels), default=0)
+    shown = [kernel for kernel in kernels if kernel.flops >= least_flops][:_POINTS]
     operators = [op for op in _top_operators(profile) if any(kernel.op_type == op for kernel in shown)]
     for label, colour in [*zip(operators, PALETTE, strict=False), ("others", _GREY)]:
         group = [k for k in shown if k.op_type == label or (label == "others" and k.op_type not in operators)]
@@ -139,7 +142,7 @@ def _roofline(profile: "Profile") -> Chart:
     axes.plot(corners, np.minimum(corners * peaks.bandwidth, peaks.flops) / 1e9, color=INK, label="measured peak")
     charts.log_scale(axes, "x")
     charts.log_scale(axes, "y")
-    axes.set_xlim(corners[0], corners[-1])
+    axes.set(xlim=(corners[0], corners[-1]), ylim=(None, 1.4 * axes.get_ylim()[1]))
     charts.add_legend(axes)
     return chart
 
@@ -186,7 +189,10 @@ def _comparable(ours: "Profile", theirs: "Profile", kind: str) -> list[Sequence[
     if kind == "ops":
         return [ours.by("op"), theirs.by("op")]
     depth = 1
-    while depth < _FLAME_LEVELS and sum(r.self_ms > 0.01 * ours._totals.run_ms for r in ours.by("module", depth=depth + 1)) <= _BARS:
+    while (
+        depth < _FLAME_LEVELS
+        and sum(r.self_ms > 0.01 * ours._totals.run_ms for r in ours.by("module", depth=depth + 1)) <= _BARS
+    ):
         depth += 1
     return [ours.by("module", depth=depth), theirs.by("module", depth=depth)]
 

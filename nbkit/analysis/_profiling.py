@@ -10,7 +10,7 @@ from onnx import GraphProto
 from nbkit.analysis._attribution import attribute, attribute_by_name
 from nbkit.analysis._costs import node_costs, peak_activation_bytes
 from nbkit.analysis._events import read_runs, record, scratch_folder
-from nbkit.analysis._job import Job, open_job, require_count
+from nbkit.analysis._job import Job, open_job
 from nbkit.analysis._kernels import Tally, break_down
 from nbkit.analysis._profile import Profile
 from nbkit.analysis._shapes import observe
@@ -21,6 +21,7 @@ from nbkit.graph._read import read_file
 from nbkit.graph._sources import Source
 from nbkit.runtime._binding import Runner
 from nbkit.runtime._compile import compile_model
+from nbkit.runtime._config import whole_number
 from nbkit.runtime._session import Session
 
 # ORT allocates in the first run, and lays its memory out afresh in the second.
@@ -47,7 +48,7 @@ def profile(
         runs: How many to time with the profiler off, and again with it on. Two more before each are not counted.
         session: Gives the backend, the threads and the seed. Its cache and counters are left alone.
     """
-    runs = require_count("runs", runs)
+    runs = whole_number("runs", runs, 1)
     job = open_job(model, inputs, session)
     tagged = Tagged(job.model)
     profiled_runs = max(1, min(runs, _EVENT_BUDGET // max(1, len(tagged.nodes)) - WARM_UP_RUNS))
@@ -88,7 +89,9 @@ def time_runs(runner: Runner, inputs: Mapping[str, Any], runs: int, tracker: Tra
     return times[WARM_UP_RUNS:]
 
 
-def _run_profiled(job: Job, tagged: Tagged, runs: int, tracker: Tracker) -> tuple[Tally, GraphProto | None, list[float]]:
+def _run_profiled(
+    job: Job, tagged: Tagged, runs: int, tracker: Tracker
+) -> tuple[Tally, GraphProto | None, list[float]]:
     times: list[float] = []
 
     def work(runner: Runner) -> None:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, Self, SupportsIndex, TypeVar, overload
 
 from markupsafe import Markup
 
 from nbkit.display import _html as html
-from nbkit.display._text import plural
-from nbkit.errors import MissingDependencyError
+from nbkit.display._text import plural, suggest
+from nbkit.errors import MissingDependencyError, UnknownNameError
 
 
 class Row(Protocol):
@@ -17,12 +18,15 @@ class Row(Protocol):
     __dataclass_fields__: ClassVar[dict[str, Any]]
     _COLUMNS: ClassVar[dict[str, html.Column]]
 
+    @property
+    def name(self) -> str: ...
+
 
 RowT = TypeVar("RowT", bound=Row)
 
 
 class Rows(tuple[RowT, ...], html.Result):
-    """A tuple of plain rows, which shows itself as a table."""
+    """A tuple of plain rows, which shows itself as a table. A name, as an index, gives the first row that has it."""
 
     _kind: type[RowT]
 
@@ -39,6 +43,26 @@ class Rows(tuple[RowT, ...], html.Result):
             raise MissingDependencyError("a DataFrame needs pandas. Run `pip install pandas`.") from None
         names = [field.name for field in fields(self._kind)]
         return pandas.DataFrame([[getattr(row, name) for name in names] for row in self], columns=names)
+
+    @overload
+    def __getitem__(self, key: SupportsIndex | str) -> RowT: ...
+    @overload
+    def __getitem__(self, key: slice) -> "Rows[RowT]": ...
+    def __getitem__(self, key: SupportsIndex | str | slice) -> "RowT | Rows[RowT]":
+        if isinstance(key, slice):
+            return Rows(self._kind, super().__getitem__(key))
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        if key not in self._by_name:
+            raise UnknownNameError(f"there is no row {key!r}.{suggest(key, self._by_name)}")
+        return self._by_name[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._by_name if isinstance(key, str) else super().__contains__(key)
+
+    @cached_property
+    def _by_name(self) -> dict[str, RowT]:
+        return {row.name: row for row in reversed(tuple(self))}
 
     def __getnewargs__(self) -> tuple[Any, ...]:
         return self._kind, tuple(self)

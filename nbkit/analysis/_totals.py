@@ -61,10 +61,14 @@ class Totals:
 
     def by_module(self, depth: int | None) -> list[Total]:
         """Every module down to `depth`. A module comes before those inside it."""
-        own = self._summed((".".join(n.module.split(".")[:depth]) or NO_MODULE, n.mean_ms, n.flops) for n in self._nodes)
+        own = self._summed(
+            (".".join(n.module.split(".")[:depth]) or NO_MODULE, n.mean_ms, n.flops) for n in self._nodes
+        )
         self_ms = {row.name: row.mean_ms for row in own}
         rolled = self._summed((module, row.mean_ms, row.flops) for row in own for module in lineage(row.name))
-        rows = (Total(r.name, r.mean_ms, self_ms.get(r.name, 0.0), r.share, r.flops) for r in rolled if r.mean_ms or r.flops)
+        rows = (
+            Total(r.name, r.mean_ms, self_ms.get(r.name, 0.0), r.share, r.flops) for r in rolled if r.mean_ms or r.flops
+        )
         return _slowest_first([*rows, *self._rest()])
 
     def _rest(self) -> list[Total]:

@@ -5,7 +5,7 @@ later nodes read are kept for the next.
 """
 
 import heapq
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,6 @@ from nbkit.graph._walk import reads
 from nbkit.graph._weight import onnx_type
 from nbkit.runtime._checks import Checker
 from nbkit.runtime._compile import Target, _seed_random_nodes, compile_model
-from nbkit.tensors._arrays import to_host
 
 STRETCH_BYTES = 96_000_000
 # ORT's time to load a graph grows faster than the number of its outputs.
@@ -35,7 +34,7 @@ def visit_tensors(
     names: Collection[str] | None = None,
     progress: ProgressOption = False,
     label: str = "Tracing",
-) -> Iterator[tuple[str, Any]]:
+) -> Generator[tuple[str, Any], None, None]:
     """The name and value of each input, then of each output of the main graph's nodes, in the order of computation.
 
     Values are host arrays, or lists and dicts for sequences and maps; do not write to them. Those of `Constant` nodes
@@ -50,7 +49,6 @@ def visit_tensors(
     with Tracker(progress, label, len(nodes), "node") as tracker:
         live = dict(Checker(model).inputs(inputs))
         layouts = tensor_shapes(model, live, target)
-        live = {name: _on_host(value) for name, value in live.items()}
         yield from ((name, value) for name, value in live.items() if names is None or name in names)
         for start, stop in _stretches(nodes, layouts):
             written = [name for node in nodes[start:stop] for name in node.output if name]
@@ -63,7 +61,7 @@ def visit_tensors(
                 del feed
             live = {name: value for name, value in live.items() if last_read.get(name, 0) >= stop}
             for name in fetched:
-                value = _on_host(values.pop(name))
+                value = values.pop(name)
                 if last_read.get(name, 0) >= stop:
                     live[name] = value
                 if value is not None and (names is None or name in names):
@@ -88,10 +86,6 @@ def running_order(nodes: Sequence[NodeProto]) -> list[int]:
             if not awaited[reader]:
                 heapq.heappush(ready, reader)
     return order
-
-
-def _on_host(value: Any) -> Any:
-    return value if value is None or isinstance(value, list | dict) else to_host(value)
 
 
 def _stretches(nodes: Sequence[NodeProto], layouts: Mapping[str, Layout]) -> Iterator[tuple[int, int]]:

@@ -6,6 +6,7 @@ themes. Nothing here touches pyplot, which would keep every figure, or rcParams,
 
 import base64
 import io
+import math
 import threading
 import warnings
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from nbkit.display._text import shorten
 
@@ -99,27 +100,60 @@ class Block(NamedTuple):
 def block_chart(blocks: Sequence[Block], *, title: str, x: str) -> Chart:
     """A flame chart that hangs from the top. A block is labelled if the label fits, and left out if it is a sliver."""
     end = max((block.start + block.width for block in blocks), default=0) or 1
-    blocks = [block for block in blocks if block.width > end / 1000]
-    levels = 1 + max((block.level for block in blocks), default=0)
+    blocks = [block for block in blocks if block.width > end / 400]
+    texts = [_fitted(block, block.width / end * (WIDTH_INCHES - 0.3)) for block in blocks]
+    # A level in which nothing can be named would be only a row of stripes.
+    levels = 1 + max((block.level for block, text in zip(blocks, texts, strict=True) if text), default=0)
     chart = new_chart(height=0.9 + 0.29 * levels)
     axes = add_axes(chart, title=title, x=x)
-    gap = end / 1500
+    gap = end / 700
     for level in range(levels):
         row = [block for block in blocks if block.level == level]
         # Pale, opaque fills, so that dark labels read in both themes.
         fills = [tuple(0.5 + 0.5 * part for part in to_rgb(block.colour)) for block in row]
         spans = [(block.start + gap / 2, block.width - gap) for block in row]
         axes.broken_barh(spans, (level - 0.46, 0.92), facecolors=fills, linewidth=0)
-    for block in blocks:
-        room = int((block.width / end * (WIDTH_INCHES - 0.3) - 0.04) / _BLOCK_CHARACTER_INCHES)
-        choices = (f"{block.label} {block.note}", block.label, block.label.rpartition(".")[2])
-        text = next((choice for choice in choices if len(choice) <= room), block.label if room >= 6 else "")
+    for block, text in zip(blocks, texts, strict=True):
         if text:
             middle = block.start + block.width / 2
             style = {"color": "#1f2328", "fontsize": FONT_POINTS - 1.5, "family": "monospace"}
-            axes.text(middle, block.level, literal(text, room), style, ha="center", va="center_baseline")
+            axes.text(middle, block.level, literal(text, 120), style, ha="center", va="center_baseline")
     axes.set(xlim=(0, end), ylim=(levels - 0.5, -0.5), yticks=[])
     axes.grid(visible=False)
+    return chart
+
+
+def _fitted(block: Block, inches: float) -> str:
+    room = int((inches - 0.03) / _BLOCK_CHARACTER_INCHES)
+    last = block.label.rpartition(".")[2]
+    cut = last[: room - 1] + "…" if room >= 5 else ""
+    choices = (f"{block.label} {block.note}", block.label, last)
+    return next((text for text in choices if sum(1 + (ord(each) > 0x2E80) for each in text) <= room), cut)
+
+
+def series_chart(
+    values: Sequence[float], *, limit: tuple[float, str], mark: tuple[int, str] | None, title: str, x: str, y: str
+) -> Chart:
+    """A dot for each positive, finite value on a logarithmic axis, with a named limit and one named position."""
+    chart = new_chart(height=3.0)
+    axes = add_axes(chart, title=title, x=x, y=y)
+    points = [(index, value) for index, value in enumerate(values) if 0 < value < math.inf]
+    for past, colour in ((False, PALETTE[0]), (True, PALETTE[5])):
+        side = [point for point in points if (point[1] > limit[0]) == past]
+        size = 2.5 if len(points) > 600 else 4
+        axes.plot(
+            [i for i, _ in side], [v for _, v in side], "^" if past else "o", color=colour, markersize=size, mew=0
+        )
+    if 0 < limit[0] < math.inf:
+        axes.axhline(limit[0], color=PALETTE[1], linestyle="--", linewidth=1.2, label=limit[1])
+    if mark:
+        axes.axvline(mark[0], color=INK, linewidth=1.2, label=mark[1])
+    if not points:
+        axes.set_ylim(1e-8, 1e6)
+    log_scale(axes, "y")
+    axes.set_xlim(-0.5 - len(values) / 100, len(values) * 1.01)
+    axes.locator_params(axis="x", integer=True)
+    add_legend(axes)
     return chart
 
 
@@ -128,9 +162,11 @@ def log_scale(axes: Axes, which: Literal["x", "y"]) -> None:
     axes.set(**{f"{which}scale": "log"})
     axis = axes.xaxis if which == "x" else axes.yaxis
     low, high = sorted(axis.get_view_interval())
-    if high < 200 * low:
+    if high < 4 * low:
+        axis.set_major_locator(MaxNLocator(6))
+    elif high < 200 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.7g}"))
     axis.set_minor_locator(NullLocator())
 
 

@@ -17,6 +17,7 @@ _HOMES = {
     "NbkitError": "errors",
     "Progress": "display._progress",
     "Session": "runtime._session",
+    "FormatPreview": "weights._preview",
     "TensorInfo": "weights._reader",
     "TensorSpec": "graph._spec",
     "Transfer": "tensors._transfer",
@@ -34,6 +35,7 @@ _HOMES = {
     "measure_bandwidth": "tensors._bandwidth",
     "open_weights": "weights._open",
     "register_gradient": "autodiff._registry",
+    "preview_formats": "weights._preview",
     "save_weights": "weights._save",
     "profile": "analysis._profiling",
     "sweep": "analysis._sweep",
@@ -49,12 +51,12 @@ if TYPE_CHECKING:
     from nbkit import optim as optim
     from nbkit import widgets as widgets
     from nbkit import zoo as zoo
-    from nbkit.autodiff._grad import grad as grad
-    from nbkit.autodiff._registry import register_gradient as register_gradient
     from nbkit.analysis._compare import compare as compare
     from nbkit.analysis._profiling import profile as profile
     from nbkit.analysis._sweep import sweep as sweep
     from nbkit.analysis._trace import trace as trace
+    from nbkit.autodiff._grad import grad as grad
+    from nbkit.autodiff._registry import register_gradient as register_gradient
     from nbkit.display._progress import Progress as Progress
     from nbkit.errors import NbkitError as NbkitError
     from nbkit.graph._model import Model as Model
@@ -75,6 +77,8 @@ if TYPE_CHECKING:
     from nbkit.weights._open import WeightStore as WeightStore
     from nbkit.weights._open import load_weights as load_weights
     from nbkit.weights._open import open_weights as open_weights
+    from nbkit.weights._preview import FormatPreview as FormatPreview
+    from nbkit.weights._preview import preview_formats as preview_formats
     from nbkit.weights._reader import TensorInfo as TensorInfo
     from nbkit.weights._save import save_weights as save_weights
 else:

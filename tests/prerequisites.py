@@ -76,6 +76,7 @@ MARKERS = {
     "hub": Marker("the Hugging Face Hub", lambda: missing_modules("huggingface_hub")),
     "nvrtc": Marker("NVRTC and g++", missing_compilers),
     "openvino": Marker("an environment with onnxruntime-openvino", missing_openvino),
+    "s3": Marker("s3fs, and moto as a local S3 server", lambda: missing_modules("s3fs", "moto", "flask", "flask_cors")),
     "slow": Marker("more time or memory than the quick tests take", lambda: None),
     "torch": Marker("PyTorch", lambda: missing_modules("torch", "transformers")),
     "webgpu": Marker("a WebGPU adapter", missing_webgpu),

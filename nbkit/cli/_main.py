@@ -16,6 +16,7 @@ _COMMANDS = (
     "demo",
     "lab",
     "report",
+    "weights",
     "doctor",
 )
 _INTERRUPTED = 130

@@ -68,7 +68,7 @@ def replacing_tree(path: Path, check: Callable[[Path], None]) -> Iterator[Path]:
 def holding_still(path: Path) -> AbstractContextManager[bool]:
     """Keeps other writers from swapping `path` during the block."""
     target = _real(path)
-    return locked(target.with_name(f"{_prefix(target)}.lock")) if target.name else locked(target)
+    return locked(target.parent / f"{_prefix(target)}.lock")
 
 
 def surviving(path: Path) -> Path | None:

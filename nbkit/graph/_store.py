@@ -3,8 +3,9 @@
 That array holds a `ModelProto` whose initializers have no data, apart from those of strings, which a store cannot hold.
 """
 
+import hashlib
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -17,6 +18,7 @@ from onnx import ModelProto, TensorProto
 from nbkit.display._progress import ProgressOption
 from nbkit.errors import ModelError, NbkitError
 from nbkit.files._replace import surviving
+from nbkit.files._stamp import explain_os_errors
 from nbkit.graph._external import ExternalData
 from nbkit.graph._parts import Parts, require_graph
 from nbkit.graph._read import resolve_nested
@@ -25,6 +27,7 @@ from nbkit.weights._address import Address, parse_address
 from nbkit.weights._open import WeightStore, open_weights, with_store
 from nbkit.weights._save import save_store
 from nbkit.weights._sources import Source
+from nbkit.weights._trees import LocalTree
 
 SUFFIXES = (".zarr", ".zip")
 
@@ -82,6 +85,20 @@ class _StoredTensor:
         return self.store[self.name]
 
 
+@dataclass(frozen=True)
+class _FolderStamp:
+    """Another program may write into a store's arrays and leave its root as it was."""
+
+    tree: LocalTree
+    files: dict[str, Hashable]
+
+    def is_current(self) -> bool:
+        try:
+            return self.tree.files() == self.files
+        except OSError:
+            return False
+
+
 def _detach(parts: Parts, place: Path) -> None:
     """Keep in memory what is still to be read from a store that is about to be replaced."""
     for weight in parts.weights.values():
@@ -101,7 +118,12 @@ def _read_parts(store: WeightStore) -> Parts:
     except DecodeError:
         raise ModelError(f"the graph in {label} is not ONNX. Save the model again.") from None
     require_graph(skeleton, label)
-    stamps = tuple(store._reader.stamps)
+    stamps, tree = [*store._reader.stamps], store._reader.tree
+    with explain_os_errors("read", store.path):
+        files = tree.files() if isinstance(tree, LocalTree) else {}
+    identity = hashlib.sha256(repr((stamps, sorted(files.items()))).encode()).hexdigest()
+    if isinstance(tree, LocalTree):
+        stamps.append(_FolderStamp(tree, files))
     place = parse_address(store.path)
     # Over a network, reading all at once and in parallel is many times faster than one by one when needed.
     arrays = store._load(list(store), True) if isinstance(place, str) else {}
@@ -115,10 +137,10 @@ def _read_parts(store: WeightStore) -> Parts:
         if name in arrays:
             weight = Weight(header_of(tensor), arrays[name])
         else:
-            weight = Weight(header_of(tensor), _StoredTensor(store, real_place, name), f"{stamps}{name}")
+            weight = Weight(header_of(tensor), _StoredTensor(store, real_place, name), identity + name)
         if name not in store or (store.info(name).shape, store.info(name).dtype) != (weight.shape, weight.dtype):
             raise ModelError(f"weight {name!r} of {label} is missing, or does not fit the graph. Save the model again.")
         weights[name] = weight
     skeleton.graph.ClearField("initializer")
     resolve_nested(skeleton, weights, ExternalData(label, None))
-    return Parts(skeleton, weights, stamps)
+    return Parts(skeleton, weights, tuple(stamps))

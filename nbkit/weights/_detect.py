@@ -74,7 +74,7 @@ def read_body(tree: Tree, label: str) -> tuple[Tree, dict[str, Any] | None]:
 
 def _from_zip(tree: ZipTree, label: str) -> Reader:
     if tree.size(DOCUMENT) is None:
-        keys = [key for key in tree.versions() if not any(map(is_clutter, key.split("/")))]
+        keys = list(tree.files())
         if all(key.endswith(_npz.SUFFIX) for key in keys):
             return _npz.NpzReader(tree, label, keys)
         if any(key.endswith("data.pkl") for key in keys):

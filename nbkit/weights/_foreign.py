@@ -18,7 +18,7 @@ from nbkit.weights._dtypes import DTYPES, Array, is_shape, name_of
 from nbkit.weights._jobs import Job
 from nbkit.weights._layout import DOCUMENT
 from nbkit.weights._reader import Reader, TensorInfo
-from nbkit.weights._trees import Tree, is_clutter
+from nbkit.weights._trees import Tree
 
 V2_GROUP = ".zgroup"
 # The most that a group may claim beyond what its files could hold.
@@ -45,7 +45,7 @@ class ForeignReader(Reader):
         self.metadata = self._attributes()
         self._files: dict[str, dict[str, Hashable]] = {}
         unstored = 0
-        for key in sorted(_without_clutter(tree.versions())):
+        for key in sorted(tree.files()):
             name, _, file = key.rpartition("/")
             if name and file == (DOCUMENT if self._version == 3 else _V2_ARRAY):
                 unstored += self._add_array(name, tree.read_json(key, label))
@@ -85,7 +85,7 @@ class ForeignReader(Reader):
         if not is_shape(document.get("shape")):
             raise self.damaged(name, "its shape is not valid")
         tree = self.tree.under(name)
-        self._files[name] = _without_clutter(tree.versions())
+        self._files[name] = tree.files()
         with warnings.catch_warnings():
             # zarr-python warns of codecs and spellings that other libraries lack, which is for the writer to know.
             warnings.simplefilter("ignore")
@@ -120,7 +120,7 @@ class ForeignReader(Reader):
 
     def _require_unchanged(self, name: str) -> None:
         # zarr-python changes an array in place, and leaves the root as it was.
-        if _without_clutter(self.tree.under(name).versions()) != self._files[name]:
+        if self.tree.under(name).files() != self._files[name]:
             raise FileChangedError(f"tensor {name!r} of '{self.label}' was changed after it was opened. Open it again.")
 
     def _attempt(self, name: str, function: Any, *arguments: Any) -> Any:
@@ -144,10 +144,6 @@ class _Buffers:
         if (size := self.tree.size(key)) is None:
             raise KeyError(key)
         return default_buffer_prototype().buffer.from_bytes(self.tree.read(key, 0, size))
-
-
-def _without_clutter(files: dict[str, Hashable]) -> dict[str, Hashable]:
-    return {key: version for key, version in files.items() if not any(map(is_clutter, key.split("/")))}
 
 
 def _codec_names(value: Any) -> Iterator[str]:

@@ -45,4 +45,4 @@ def to_half(array: Array) -> Array:
 
 def blocks(array: Array) -> Iterator[Array]:
     """All elements, in flat pieces that stay in the processor's cache."""
-    yield from np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], buffersize=_BLOCK)  # type: ignore[misc]
+    yield from np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], buffersize=_BLOCK)

@@ -1,17 +1,20 @@
 """Running reads and writes on threads, a few at a time, with progress on the caller's thread."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import NamedTuple
 
+from nbkit.backends._cores import usable_cores
 from nbkit.display._progress import Tracker
 
 # More threads than this add memory, and no speed: by then the memory bus or the disk is full.
-MAX_THREADS = 6
+_MAX_THREADS = 6
 # Below this, handing a job to a thread takes longer than doing it.
 _THREADED_FROM_BYTES = 2**17
+
+_cores = cache(usable_cores)
 
 
 class Job(NamedTuple):
@@ -26,8 +29,7 @@ def run_jobs(jobs: Iterable[Job], tracker: Tracker, *, remote: bool = False) -> 
 
     `jobs` is drawn on only as threads come free, which bounds the memory of what it makes.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = MAX_THREADS if remote else min(cores, MAX_THREADS)
+    threads = _MAX_THREADS if remote else min(_cores(), _MAX_THREADS)
     running: deque[tuple[int, Future[object]]] = deque()
 
     def wait_until(left: int) -> None:

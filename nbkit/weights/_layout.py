@@ -86,8 +86,9 @@ class ArrayLayout:
             ],
         }
 
-    def zarr_document(self) -> dict[str, Any]:
-        return {**self.zarr_fields(), "attributes": {"nbkit": {"name": self.name, "dtype": name_of(self.dtype)}}}
+    def zarr_attributes(self) -> dict[str, Any]:
+        """For other readers: the name that the key stands for, and the type whose bits these are."""
+        return {"nbkit": {"name": self.name, "dtype": name_of(self.dtype)}}
 
 
 def choose_chunk_shape(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

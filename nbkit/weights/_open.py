@@ -114,7 +114,8 @@ class WeightStore(_html.Result, Mapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         self.info(name)
-        return self._load([name], False)[name]
+        array: Array = self._load([name], False)[name]
+        return array
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and name in self._reader.tensors
@@ -138,7 +139,7 @@ class WeightStore(_html.Result, Mapping[str, Array]):
             _html.Column("Size", "number", format_bytes),
             _html.Column("Stored"),
         ]
-        rows = [(name, info.dtype, info.shape, info.nbytes, _how_stored(info)) for name, info in infos.items()]
+        rows = [(name, info.dtype, info.shape, info.nbytes, info._how_stored()) for name, info in infos.items()]
         facts = {"tensors": f"{len(self):,}", "in memory": format_bytes(size), "format": self.format}
         return _html.card(self.path, _html.facts(facts), _html.table(columns, rows))
 
@@ -282,11 +283,3 @@ def _explaining(label: str) -> Iterator[None]:
             yield
     except READ_ERRORS as error:
         raise WeightsError(f"'{label}' is cut or damaged: {error}. Copy or download it again.") from error
-
-
-def _how_stored(info: TensorInfo) -> str:
-    if info.tied_to is not None:
-        return f"tied to {info.tied_to}"
-    if info.kept:
-        return f"exact ({info.kept})"
-    return "exact" if info.stored_dtype == info.dtype else f"as {info.stored_dtype}"

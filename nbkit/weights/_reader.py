@@ -33,6 +33,13 @@ class TensorInfo:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def _how_stored(self) -> str:
+        if self.tied_to is not None:
+            return f"tied to {self.tied_to!r}"
+        if self.kept:
+            return f"exact ({self.kept})"
+        return "exact" if self.stored_dtype == self.dtype else f"as {self.stored_dtype}"
+
 
 class Reader(ABC):
     format: str

@@ -65,7 +65,7 @@ class RemoteTree(Tree):
 
     def version(self, key: str) -> Hashable:
         info = self._info(key)
-        return info and _version(info)
+        return _version(info) if info else None
 
     def stamp(self, key: str) -> Stamp:
         return _RemoteStamp(self, key, self.version(key))

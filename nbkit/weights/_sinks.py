@@ -3,8 +3,10 @@
 import os
 import threading
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from nbkit.files._system import start_writeback
 from nbkit.weights._chunks import Parts
@@ -16,13 +18,39 @@ _WRITEBACK_BYTES = 2**20
 class Sink(Protocol):
     def add_folder(self, key: str) -> None: ...
     def write(self, key: str, parts: Parts) -> None: ...
-    def close(self) -> None: ...
 
 
-class FolderSink:
-    def __init__(self, path: Path) -> None:
+@contextmanager
+def open_sink(path: Path, zipped: bool) -> Iterator[Sink]:
+    if not zipped:
         path.mkdir()
-        self._root = str(path)
+        yield _FolderSink(str(path))
+        return
+    file = open(path, "xb")  # noqa: SIM115
+    try:
+        with zip_sink(file, file.fileno()) as sink:
+            yield sink
+        file.flush()
+    finally:
+        # On a full disk closing fails too, and must not hide the first error.
+        with suppress(OSError):
+            file.close()
+
+
+@contextmanager
+def zip_sink(file: Any, descriptor: int | None) -> Iterator[Sink]:
+    archive = zipfile.ZipFile(file, "w")
+    try:
+        yield _ZipSink(archive, descriptor)
+        archive.close()
+    finally:
+        # Or zipfile would try to finish an abandoned archive when it is collected.
+        archive.fp = None
+
+
+class _FolderSink:
+    def __init__(self, root: str) -> None:
+        self._root = root
 
     def add_folder(self, key: str) -> None:
         os.mkdir(f"{self._root}/{key}")
@@ -34,14 +62,11 @@ class FolderSink:
                 file.flush()
                 start_writeback(file.fileno())
 
-    def close(self) -> None:
-        """Every file is closed already."""
 
-
-class ZipSink:
-    def __init__(self, path: Path) -> None:
-        self._file = open(path, "xb")  # noqa: SIM115
-        self._archive = zipfile.ZipFile(self._file, "w")
+class _ZipSink:
+    def __init__(self, archive: zipfile.ZipFile, descriptor: int | None) -> None:
+        self._archive = archive
+        self._descriptor = descriptor
         self._lock = threading.Lock()
 
     def add_folder(self, key: str) -> None:
@@ -52,9 +77,5 @@ class ZipSink:
         info.external_attr = 0o100644 << 16
         with self._lock, self._archive.open(info, "w") as member:
             member.writelines(parts)
-        if len(parts[0]) >= _WRITEBACK_BYTES:
-            start_writeback(self._file.fileno())
-
-    def close(self) -> None:
-        with self._file:
-            self._archive.close()
+        if self._descriptor is not None and len(parts[0]) >= _WRITEBACK_BYTES:
+            start_writeback(self._descriptor)

@@ -5,7 +5,7 @@ import os
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
@@ -58,6 +58,10 @@ class Tree(ABC):
     @abstractmethod
     def _open(self, key: str, start: int, length: int | None) -> Opened: ...
 
+    def files(self) -> dict[str, Hashable]:
+        """`versions`, without clutter."""
+        return {key: each for key, each in self.versions().items() if not any(map(is_clutter, key.split("/")))}
+
     def open(self, key: str, start: int = 0, length: int | None = None) -> AbstractContextManager[Opened]:
         """A file, from `start` on. `length` is the most that will be read. Raises `FileNotFoundError`."""
         return closing(self._open(key, start, length))
@@ -96,8 +100,9 @@ class LocalTree(Tree):
         for folder, _, names in os.walk(self.root):
             prefix = os.path.join(folder, "")[len(os.path.join(self.root, "")) :].replace(os.sep, "/")
             for name in names:
-                status = os.stat(os.path.join(folder, name))
-                found[prefix + name] = status.st_ino, status.st_size, status.st_mtime_ns
+                with suppress(FileNotFoundError):
+                    status = os.stat(os.path.join(folder, name))
+                    found[prefix + name] = status.st_ino, status.st_size, status.st_mtime_ns
         return found
 
     def stamp(self, key: str) -> Stamp:

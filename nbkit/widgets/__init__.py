@@ -2,8 +2,10 @@
 
 from nbkit.widgets._session import SessionPanel
 from nbkit.widgets._transfer import TransferPanel
+from nbkit.widgets._weights import WeightsPanel
 
 __all__ = [
     "SessionPanel",
     "TransferPanel",
+    "WeightsPanel",
 ]

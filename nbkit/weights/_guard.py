@@ -1,0 +1,47 @@
+"""A save replaces only saved weights. Everything else at its path is somebody's work."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from nbkit.display._text import list_names
+from nbkit.errors import FileError, WeightsError
+from nbkit.weights._detect import contents, inside_top_folders, is_folder, is_zip, read_body
+from nbkit.weights._layout import DOCUMENT
+from nbkit.weights._trees import LocalTree, Tree
+from nbkit.weights._zip import READ_ERRORS, ZipTree
+
+_ADVICE = "Choose another path, or remove it yourself."
+
+
+def require_local_store(label: str, target: Path) -> None:
+    with suppress(FileNotFoundError):
+        if Path.cwd().is_relative_to(target):
+            raise FileError(f"cannot replace '{label}': it holds the working folder. Give a name such as 'w.zarr'.")
+    if not (target.is_dir() or target.is_file()):
+        raise FileError(f"cannot replace '{label}': it is not a file or a folder. Choose another path.")
+    require_store(LocalTree(str(target)), label)
+
+
+def require_store(tree: Tree, label: str) -> None:
+    refusal = f"'{label}' is not a weight store that nbkit can replace, so it was left as it is."
+    try:
+        if not is_folder(tree):
+            if not is_zip(tree.read("", 0, 4)):
+                raise FileError(f"{refusal} {_ADVICE}")
+            tree = inside_top_folders(ZipTree(tree, label))
+        elif not (contents(tree) if tree.remote else tree.names()):
+            return
+        arrays, body = read_body(tree, label)
+    except (WeightsError, *READ_ERRORS) as error:
+        raise FileError(f"{refusal} {_ADVICE} Reading it gave: {error}") from error
+    if body is None:
+        raise FileError(f"{refusal} {_ADVICE}")
+    # An unfinished upload has the arrays of two saves. It was checked when it began.
+    if arrays is tree:
+        entries = [*body["tensors"], body.get("graph")] if isinstance(body.get("tensors"), list) else []
+        keys = {DOCUMENT, *(str(entry.get("key")) for entry in entries if isinstance(entry, dict))}
+        if strays := [name for name in contents(tree) if name not in keys]:
+            raise FileError(
+                f"'{label}' was left as it is, because it also holds {list_names(strays)}, which would be lost. "
+                "Move that out of the store, or choose another path."
+            )

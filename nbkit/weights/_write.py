@@ -1,0 +1,63 @@
+"""Encoding tensors into a new store's files."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+
+from nbkit.display._progress import Tracker
+from nbkit.weights import _chunks
+from nbkit.weights._dtypes import Array
+from nbkit.weights._half import is_wide_float, why_float16_ruins
+from nbkit.weights._jobs import Job, run_jobs
+from nbkit.weights._layout import DOCUMENT, ArrayLayout, choose_chunk_shape, choose_keys
+from nbkit.weights._manifest import Manifest, dump_manifest
+from nbkit.weights._sinks import Sink
+from nbkit.weights._sources import Source
+
+
+def distinct(sources: dict[str, Source], graph: Source | None = None) -> list[Source]:
+    """What is stored: tied tensors once, and the graph last."""
+    return [*dict.fromkeys(sources.values()), *([graph] if graph else [])]
+
+
+def write_files(
+    sink: Sink, manifest: Manifest, sources: dict[str, Source], graph: Source | None, tracker: Tracker
+) -> bytes:
+    """Write every array and then the root, and fill in `manifest`. Returns the root's text."""
+    stored = distinct(sources, graph)
+    layouts: dict[Source, ArrayLayout] = {}
+
+    def jobs() -> Iterator[Job]:
+        for source, key in zip(stored, choose_keys(source.name for source in stored), strict=True):
+            array = source.fetch()
+            layouts[source] = _plan(source, key, array, manifest.format == "compact")
+            yield from _array_jobs(sink, layouts[source], array)
+
+    run_jobs(jobs(), tracker)
+    manifest.tensors = {name: layouts[source] for name, source in sources.items()}
+    manifest.graph = layouts[graph] if graph else None
+    sink.write(DOCUMENT, [document := dump_manifest(manifest)])
+    return document
+
+
+def _plan(source: Source, key: str, array: Array, compact: bool) -> ArrayLayout:
+    chunk_shape = choose_chunk_shape(array.shape, array.itemsize)
+    layout = ArrayLayout(source.name, key, array.dtype, array.shape, chunk_shape, compact)
+    if compact and is_wide_float(array.dtype):
+        layout.kept = "constant" if source.constant else why_float16_ruins(array)
+        layout.halved = not layout.kept
+    return layout
+
+
+def _array_jobs(sink: Sink, layout: ArrayLayout, array: Array) -> Iterator[Job]:
+    def write_chunk(number: int, key: str, part: Array) -> None:
+        parts, layout.checksums[number] = _chunks.encode(layout, part)
+        sink.write(key, parts)
+
+    sink.add_folder(layout.key)
+    document = {**layout.zarr_fields(), "attributes": layout.zarr_attributes()}
+    sink.write(f"{layout.key}/{DOCUMENT}", [f"{json.dumps(document)}\n".encode()])
+    for number, (key, index) in enumerate(layout.chunks()):
+        layout.checksums.append(0)
+        part = array[index]
+        yield Job(part.nbytes, partial(write_chunk, number, key, part))

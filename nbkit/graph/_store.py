@@ -65,7 +65,7 @@ def write_store(
             sources[name] = Source(name, weight.size * weight.dtype.itemsize, weight.read, name not in roundable)
     if isinstance(place := parse_address(address), Path):
         _detach(parts, Path(os.path.realpath(place)))
-    return save_store(address, sources, graph.SerializeToString(deterministic=True), format, None, progress, None)
+    return save_store(place, sources, graph.SerializeToString(deterministic=True), format, None, progress, None)
 
 
 def read_store(address: Address) -> tuple[Parts, str]:

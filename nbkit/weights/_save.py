@@ -51,11 +51,11 @@ def save_weights(
     The store is read back and flushed to the disk, and only then takes the place of an older one. Nothing other than
     a store or an empty folder is ever replaced.
     """
-    return save_store(path, gather(mapping), None, format, metadata, progress, storage_options)
+    return save_store(parse_address(path), gather(mapping), None, format, metadata, progress, storage_options)
 
 
 def save_store(
-    path: Address,
+    place: Path | str,
     sources: dict[str, Source],
     graph: bytes | None,
     format: str,
@@ -64,7 +64,6 @@ def save_store(
     options: StorageOptions,
 ) -> Path | str:
     """`save_weights`, with a model's graph beside the weights."""
-    place = parse_address(path)
     label = str(place)
     if format not in FORMATS:
         raise ArgumentError(f"format must be one of {list_names(FORMATS)}, not {format!r}.")

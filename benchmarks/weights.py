@@ -1,0 +1,175 @@
+"""Saving and loading DistilBERT's weights, beside safetensors, PyTorch and plain zarr-python.
+
+`python -m benchmarks.weights [distilbert] [small] [scaling] [memory]` runs the named parts, or all.
+"""
+
+import itertools
+import os
+import resource
+import shutil
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import nbkit
+from benchmarks.timing import print_header, print_ratio, race
+from nbkit.files._replace import _sync_tree
+
+FORMATS = ("default", "binary", "compact")
+
+
+class Fresh:
+    """Calls `save` on a new path each time. The file goes with the returned object, which is dropped untimed."""
+
+    numbers = itertools.count()
+
+    def __init__(self, folder, save):
+        self.folder = folder / str(next(self.numbers))
+        self.folder.mkdir()
+        save(self.folder / "weights")
+
+    def __del__(self):
+        shutil.rmtree(self.folder)
+        os.sync()
+
+
+def savers(weights):
+    def durable(save):
+        return lambda path: (save(path), _sync_tree(path))
+
+    import safetensors.numpy
+
+    ours = {name: partial(nbkit.save_weights, mapping=weights, format=name, progress=False) for name in FORMATS}
+    return {**ours, "safetensors": durable(partial(safetensors.numpy.save_file, weights))}, durable
+
+
+def time_all(folder, save, load, rounds):
+    saving = race({name: partial(Fresh, folder, function) for name, function in save.items()}, rounds=rounds)
+    for name, function in save.items():
+        function(folder / name)
+    return saving, race({name: partial(load[name], folder / name) for name in save}, rounds=rounds)
+
+
+def loaders():
+    import safetensors.numpy
+
+    ours = dict.fromkeys(FORMATS, partial(nbkit.load_weights, progress=False))
+    return {**ours, "safetensors": safetensors.numpy.load_file}
+
+
+def size_of(path):
+    return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
+
+
+def distilbert(folder):
+    import torch
+    import zarr
+    from huggingface_hub import hf_hub_download
+
+    weights = nbkit.load_weights(hf_hub_download("distilbert/distilbert-base-uncased", "model.safetensors"))
+    tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
+
+    def save_zarr(path):
+        group = zarr.open_group(path, mode="w")
+        for name, array in weights.items():
+            group.create_array(name, data=array)
+
+    save, durable = savers(weights)
+    save |= {"torch": durable(partial(torch.save, tensors)), "zarr": durable(save_zarr)}
+    load = loaders() | {
+        "torch": partial(torch.load, weights_only=True),
+        "zarr": lambda path: {name: array[...] for name, array in zarr.open_group(path, mode="r").arrays()},
+    }
+    saving, loading = time_all(folder, save, load, rounds=7)
+    targets = {("load", "default"): 0.5, ("save", "default"): 1.3, ("load", "binary"): 0.8, ("save", "binary"): 1.5}
+    for verb, seconds in (("load", loading), ("save", saving)):
+        for name in FORMATS:
+            print_ratio(
+                f"{verb} `{name}` : safetensors", seconds[name], seconds["safetensors"], targets.get((verb, name))
+            )
+        for peer in ("torch", "zarr"):
+            print_ratio(f"{verb} `default` : {peer}", seconds["default"], seconds[peer])
+    ratio = size_of(folder / "compact") / size_of(folder / "default")
+    return f"`compact` takes {ratio:.3f} of the size of `default` (target: at most 0.51)."
+
+
+def small_tensors(count):
+    rng = np.random.default_rng(0)
+    return {f"layer.{index}.weight": rng.standard_normal((16, 16), np.float32) for index in range(count)}
+
+
+def small(folder):
+    times = time_all(folder, savers(small_tensors(5000))[0], loaders(), rounds=3)
+    for verb, seconds in zip(("save", "load"), times, strict=True):
+        for peer in ("default", "compact", "safetensors"):
+            target = 1 if peer in FORMATS else None
+            print_ratio(f"5,000 small: {verb} `binary` : {peer}", seconds["binary"], seconds[peer], target)
+
+
+def scaling(folder):
+    def round_trip(weights, path):
+        nbkit.load_weights(nbkit.save_weights(path, weights, progress=False), progress=False)
+
+    def large_tensors(count):
+        return {f"w{index}": np.full(2**22, index, np.float32) for index in range(count)}
+
+    for case, make, count in (("8,000 : 2,000 tensors", small_tensors, 2000), ("1 GB : 0.25 GB", large_tensors, 15)):
+        contenders = {scale: partial(Fresh, folder, partial(round_trip, make(scale * count))) for scale in (1, 4)}
+        seconds = race(contenders, rounds=3)
+        print_ratio(f"save and load, {case} (linear is 4)", seconds[4], seconds[1])
+
+
+def peak_memory(folder, size):
+    """The peak bytes beyond the arrays of saving and of loading a model of `size` bytes, for each format in turn.
+
+    A third of the model is one transposed tensor. Each step runs in a forked child, so this needs Linux.
+    """
+
+    def beyond_arrays(step):
+        reader, writer = os.pipe()
+        if not (child := os.fork()):
+            try:
+                start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+                arrays = sum(array.nbytes for array in step().values())
+                os.write(writer, b"%d" % ((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - start) * 1024 - arrays))
+            finally:
+                os._exit(0)
+        os.close(writer)
+        os.waitpid(child, 0)
+        with open(reader) as answer:
+            return int(answer.read())
+
+    def save(path, name):
+        block = np.random.default_rng(0).standard_normal((768, 768), np.float32)
+        count = size // 3 // block.nbytes
+        weights = {"embedding": np.tile(block, (count, 1)).T} | {f"w{i}": block.copy() for i in range(2 * count)}
+        nbkit.save_weights(path, weights, format=name, progress=False)
+        return weights
+
+    for name in FORMATS:
+        with tempfile.TemporaryDirectory(dir=folder) as inner:
+            yield beyond_arrays(partial(save, Path(inner, name), name))
+            yield beyond_arrays(partial(nbkit.load_weights, Path(inner, name), progress=False))
+
+
+def memory(folder):
+    peaks = (f"{peak / 1e6:.0f} MB" for peak in peak_memory(folder, 3_000_000_000))
+    lines = [f"`{name}` {next(peaks)} to save and {next(peaks)} to load" for name in FORMATS]
+    return f"Peak memory beyond the arrays of a 3 GB model (target: under 128 MB): {'; '.join(lines)}."
+
+
+def main():
+    parts = {part.__name__: part for part in (memory, distilbert, small, scaling)}
+    print_header("numpy", "safetensors", "torch", "zarr")
+    notes = []
+    for name in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as folder:
+            notes.append(parts[name](Path(folder)))
+    print("", *filter(None, notes), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from nbkit.autodiff._known import Dim, dims_of
 from nbkit.autodiff._shapes import Shapes
-from nbkit.errors import NoGradientError
+from nbkit.errors import ArgumentError, NoGradientError
 from nbkit.graph._builder import Op
 from nbkit.graph._modules import MODULE_KEY
+from nbkit.graph._walk import fresh_name
 
 # An `ir.Value`. An input that was left out is None, and an operator takes numbers and lists too.
 Tensor: TypeAlias = Any
@@ -160,6 +161,17 @@ class Backward(Op):
             value.name, value.dtype = f"{node.outputs[0].name}/output_{index}", dtype
             self._claim(value)
         return value
+
+    def _free(self, name: str) -> None:
+        """Take a name from the inner tensor that has it, as one does in the gradient of a gradient."""
+        if holder := self._values.pop(name, None):
+            if holder.producer() is None or holder.is_graph_output():
+                raise ArgumentError(
+                    f"the gradient would be called {name!r}, like an input, a weight or `of`. Give that tensor "
+                    "another name: for an output, Model.extend with op.Identity does it."
+                )
+            holder.name = fresh_name(f"{name}.inner", self._values)
+            self._claim(holder)
 
     def _begin(self, forward: ir.Node | None) -> None:
         """What is built from now on belongs to this node's backward pass, and to its module."""

@@ -21,6 +21,7 @@ def finish(
     """Name the `results`, make the weights in `fed` inputs, and drop what nothing needs."""
     graph = flat.graph
     for name, value in results.items():
+        op._free(name)
         op._add_output(name, value)
     for value in fed:
         if value.is_initializer():

@@ -1,6 +1,7 @@
 """Making the forward graph ready: flat, at an opset that the rules are written for, and with its shapes known."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -13,7 +14,7 @@ from nbkit.graph._model import Model
 from nbkit.graph._modules import MODULE_KEY
 from nbkit.graph._opset import convert_opset, inline_functions
 from nbkit.graph._parts import Parts
-from nbkit.graph._walk import fresh_name
+from nbkit.graph._walk import fresh_name, subgraphs
 
 _OLDEST_OPSET = 9
 # From here on every reduction takes its axes as an input, and scattering can add.
@@ -67,7 +68,10 @@ def trace_dependence(graph: ir.Graph, shapes: Shapes, sources: Sequence[ir.Value
         floats = [value for value in node.outputs if _may_be_float(value)]
         if not floats or active.isdisjoint(varying_inputs(node)):
             continue
-        if not find_rule(node.domain, node.op_type) and (body := _body(node, graph)):
+        # DynamicQuantizeLinear is a function too, but a gradient through its scale alone would mislead.
+        expandable = len(floats) == sum(bool(value.name) for value in node.outputs)
+        if expandable and not find_rule(node.domain, node.op_type) and (body := _body(node, graph)):
+            shapes.forget(node)
             _expand(node, body, graph, names)
         else:
             active.update(floats)
@@ -79,8 +83,9 @@ def _may_be_float(value: ir.Value) -> bool:
 
 
 def _body(node: ir.Node, graph: ir.Graph) -> onnx.FunctionProto | None:
-    """ONNX's own definition of the operator, with the node's attributes filled in."""
-    schema, opset = schema_of(node, graph.opset_imports), graph.opset_imports[""]
+    """ONNX's own definition of the operator, with the node's attributes filled in. None if it has control flow."""
+    schema: Any = schema_of(node, graph.opset_imports)  # ONNX's stubs lack the methods for functions.
+    opset = graph.opset_imports[""]
     if schema is None:
         return None
     call = ir.serde.serialize_node(node)
@@ -89,13 +94,13 @@ def _body(node: ir.Node, graph: ir.Graph) -> onnx.FunctionProto | None:
         for name, declared in schema.attributes.items()
         if declared.default_value.name and name not in node.attributes
     )
-    if versions := [v for v in schema.context_dependent_function_opset_versions if v <= opset]:  # type: ignore[attr-defined]
+    if versions := [v for v in schema.context_dependent_function_opset_versions if v <= opset]:
         types = [type_proto(value).SerializeToString() for value in node.inputs]
         source = schema.get_context_dependent_function_with_opset_version(
             max(versions), call.SerializeToString(), types
-        )  # type: ignore[attr-defined]
-    elif versions := [v for v in schema.function_opset_versions if v <= opset]:  # type: ignore[attr-defined]
-        source = schema.get_function_with_opset_version(max(versions))  # type: ignore[attr-defined]
+        )
+    elif versions := [v for v in schema.function_opset_versions if v <= opset]:
+        source = schema.get_function_with_opset_version(max(versions))
     else:
         return None
     body = onnx.FunctionProto.FromString(source)
@@ -106,7 +111,7 @@ def _body(node: ir.Node, graph: ir.Graph) -> onnx.FunctionProto | None:
             if attribute.ref_attr_name in given:
                 inner.attribute.append(given[attribute.ref_attr_name])
                 inner.attribute[-1].name = attribute.name
-    return body if body.node else None
+    return body if body.node and not any(next(subgraphs(inner), None) for inner in body.node) else None
 
 
 def _expand(node: ir.Node, body: onnx.FunctionProto, graph: ir.Graph, names: set[str]) -> None:

@@ -20,6 +20,7 @@ from nbkit.autodiff._forward import forward_graph, trace_dependence, varying_inp
 from nbkit.autodiff._known import Dim, dims_of
 from nbkit.autodiff._registry import find_rule
 from nbkit.autodiff._shapes import Shapes
+from nbkit.autodiff._shortcuts import shortcut
 from nbkit.display._text import list_names, suggest
 from nbkit.errors import ArgumentError, ArgumentTypeError, NoGradientError
 from nbkit.graph._model import Model
@@ -73,7 +74,7 @@ def _backpropagate(op: Backward, nodes: Sequence[ir.Node], grads: dict[ir.Value,
             continue
         op._begin(node)
         try:
-            terms = _apply_rule(op, node, grads)
+            terms = shortcut(op, node, grads.get(node.outputs[0])) or _apply_rule(op, node, grads)
         except NoGradientError as reason:
             kind = f"{node.domain}.{node.op_type}".lstrip(".")
             refused.setdefault(f"{kind} ({reason})", []).insert(0, str(node.name))
@@ -105,6 +106,7 @@ def _apply_rule(op: Backward, node: ir.Node, grads: Mapping[ir.Value, Tensor]) -
     else:
         result = rule.function(op, node, grads[node.outputs[0]])
     terms = dict(enumerate(result if isinstance(result, list | tuple) else [result]))
+    wanted = {index: value for index, value in wanted.items() if terms.get(index) != 0}
     for index, value in wanted.items():
         if not isinstance(terms.get(index), ir.Value):
             raise NoGradientError(f"no rule for input {index}")
@@ -115,6 +117,7 @@ def _apply_rule(op: Backward, node: ir.Node, grads: Mapping[ir.Value, Tensor]) -
 def _seed(op: Backward, output: Tensor) -> Tensor:
     if output.shape is not None and len(output.shape) == 0:
         return op.Constant(value=ir.tensor(1.0, output.dtype))
+    op._free(f"{output.name}.grad")
     seed = op._claim(ir.Value(name=f"{output.name}.grad", type=output.type, shape=output.shape))
     op._graph.inputs.append(seed)
     return seed

@@ -30,8 +30,8 @@ def register_gradient(op_type: str, *, domain: str = "", every_output: bool = Fa
     `op` is the builder of `Model.extend`, with `op.sum_to`, `op.shape_of`, `op.constant` and `op.needs` besides. `node`
     is an `onnx_ir.Node`. `grad` is the gradient of its first output, or with `every_output` a list of one for each.
 
-    The rule returns the first input's gradient, or a list in the inputs' order. None says that an input has no rule:
-    a gradient that must pass through it is refused.
+    The rule returns the first input's gradient, or a list in the inputs' order. 0 says that a gradient is zero.
+    None says that an input has no rule: a gradient that must pass through it is refused.
     """
     if not isinstance(op_type, str):
         raise ArgumentTypeError(f"name the operator, as in @register_gradient('Atan'). Found {op_type!r}.")

@@ -26,16 +26,22 @@ _UNARY: dict[str, Derivative] = {
     "Tan": lambda op, g, x, y: op.Mul(g, op.Add(op.Mul(y, y), 1.0)),
     "Sinh": lambda op, g, x, y: op.Mul(g, op.Cosh(x)),
     "Cosh": lambda op, g, x, y: op.Mul(g, op.Sinh(x)),
-    "Erf": lambda op, g, x, y: op.Mul(g, _erf_slope(op, x)),
+    "Erf": lambda op, g, x, y: op.Mul(g, _bell(op, x, 2 / math.sqrt(math.pi))),
     "Tanh": lambda op, g, x, y: op.Mul(g, op.Sub(1.0, op.Mul(y, y))),
     "Sigmoid": lambda op, g, x, y: op.Mul(g, op.Mul(y, op.Sub(1.0, y))),
     "Softplus": lambda op, g, x, y: op.Mul(g, op.Sigmoid(x)),
     "Relu": lambda op, g, x, y: op.Mul(g, _is_positive(op, y)),
-    "LeakyRelu": lambda op, g, x, y, alpha=0.01: op.Where(op.Greater(x, 0.0), g, op.Mul(g, alpha)),
-    "Elu": lambda op, g, x, y, alpha=1.0: op.Where(op.Greater(x, 0.0), g, op.Mul(g, op.Add(y, alpha))),
-    "HardSigmoid": lambda op, g, x, y, alpha=0.2, beta=0.5: op._masked(op.Mul(g, alpha), _between(op, 0.0, y, 1.0)),
+    "LeakyRelu": lambda op, g, x, y, alpha: op.Where(op.Greater(x, 0.0), g, op.Mul(g, alpha)),
+    "Elu": lambda op, g, x, y, alpha: op.Where(op.Greater(x, 0.0), g, op.Mul(g, op.Add(y, alpha))),
+    "HardSigmoid": lambda op, g, x, y, alpha, beta: op._masked(op.Mul(g, alpha), _between(op, 0.0, y, 1.0)),
     "HardSwish": lambda op, g, x, y: op.Mul(g, _hard_swish_slope(op, x)),
-    "Gelu": lambda op, g, x, y, approximate="none": op.Mul(g, _GELU_SLOPES[approximate](op, x)),
+    "Gelu": lambda op, g, x, y, approximate: op.Mul(g, GELU_SLOPES[approximate](op, x)),
+}
+_DEFAULTS: dict[str, dict[str, object]] = {
+    "LeakyRelu": {"alpha": 0.01},
+    "Elu": {"alpha": 1.0},
+    "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
+    "Gelu": {"approximate": "none"},
 }
 
 # The gradients of a and of b, each still in the shape of y.
@@ -43,12 +49,6 @@ _BINARY: dict[str, tuple[Derivative, Derivative]] = {
     "Add": (lambda op, g, a, b, y: g, lambda op, g, a, b, y: g),
     "Sub": (lambda op, g, a, b, y: g, lambda op, g, a, b, y: op.Neg(g)),
     "Mul": (lambda op, g, a, b, y: op.Mul(g, b), lambda op, g, a, b, y: op.Mul(g, a)),
-    "Div": (lambda op, g, a, b, y: op.Div(g, b), lambda op, g, a, b, y: op.Mul(op.Mul(g, y), op.Div(-1.0, b))),
-    "Pow": (
-        lambda op, g, a, b, y: op.Mul(g, _power_slope(op, a, b)),
-        # Where a is 0, so is y, whatever the exponent.
-        lambda op, g, a, b, y: op._cast_like(op.Mul(op.Mul(g, y), op.Log(op.Where(op.Equal(a, 0.0), 1.0, a))), b),
-    ),
     "PRelu": (
         lambda op, g, a, b, y: op.Where(op.Greater(a, 0.0), g, op.Mul(g, b)),
         lambda op, g, a, b, y: op.Mul(g, op.Min(a, 0.0)),
@@ -58,19 +58,38 @@ _BINARY: dict[str, tuple[Derivative, Derivative]] = {
 
 @rule(*_UNARY)
 def _unary(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
-    return _UNARY[node.op_type](op, g, node.inputs[0], node.outputs[0], **attributes(node))
+    options = _DEFAULTS.get(node.op_type, {}) | attributes(node)
+    return _UNARY[node.op_type](op, g, node.inputs[0], node.outputs[0], **options)
 
 
 @rule(*_BINARY)
 def _binary(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
     a, b = node.inputs
     if node.op_type == "Mul" and a is b:
-        half = op.Mul(g, a)
-        return half, half
+        return _through_square(op, g, a), 0
     return [
         op.sum_to(derivative(op, g, a, b, node.outputs[0]), x) if op.needs(x) else None
         for x, derivative in zip((a, b), _BINARY[node.op_type], strict=True)
     ]
+
+
+@rule("Div")
+def _div(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
+    a, b = inputs(node)
+    return op.sum_to(op.Div(g, b), a), op.Div(op.sum_to(op.Mul(g, node.outputs[0]), b), op.Neg(b))
+
+
+@rule("Pow")
+def _pow(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
+    base, exponent = inputs(node)
+    if (known := op.constant(exponent)) is not None and known.ndim == 0 and known.item() == 2:
+        return _through_square(op, g, base)
+    power = op._cast_like(exponent, base)
+    # An exponent of 0 stays 0, or a base of 0 would give 0 · ∞.
+    slope = op.Mul(power, op.Pow(base, op.Sub(power, op.Abs(op.Sign(power)))))
+    # Where the base is 0, so is y, whatever the exponent.
+    growth = op.Mul(node.outputs[0], op.Log(op.Where(op.Equal(base, 0.0), 1.0, base)))
+    return op.sum_to(op.Mul(g, slope), base), op._cast_like(op.sum_to(op.Mul(g, growth), exponent), exponent)
 
 
 @rule("Sum", "Mean")
@@ -120,17 +139,17 @@ def _dropout(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
     return op._masked(op.Div(g, op.Sub(1.0, dropped)), op._extra_output(node, 1, ir.DataType.BOOL))
 
 
-def _power_slope(op: Backward, base: Tensor, exponent: Tensor) -> Tensor:
-    known = op.constant(exponent)
-    if known is not None and known.size == 1 and known.item() in (2, 3):
-        return op.Mul(base if known.item() == 2 else op.Mul(base, base), float(known.item()))
-    exponent = op._cast_like(exponent, base)
-    # An exponent of 0 stays 0, or a base of 0 would give 0 · ∞.
-    return op.Mul(exponent, op.Pow(base, op.Sub(exponent, op.Abs(op.Sign(exponent)))))
+def _through_square(op: Backward, g: Tensor, x: Tensor) -> Tensor:
+    """Most squares are summed next, and the product broadcasts that sum's gradient without its being expanded."""
+    source = g.producer()
+    return op.Mul(op.Mul(source.inputs[0] if source and source.op_type == "Expand" else g, 2.0), x)
 
 
 def _is_positive(op: Backward, y: Tensor) -> Tensor:
     """1 or 0, for a tensor that is never negative."""
+    if y.dtype == ir.DataType.FLOAT:
+        # A ramp so steep that only a subnormal number lies on it. ORT runs it five times as fast as Sign.
+        return op.HardSigmoid(y, alpha=2.0**126, beta=0.0)
     return op.Sign(y)
 
 
@@ -142,14 +161,15 @@ def _hard_swish_slope(op: Backward, x: Tensor) -> Tensor:
     return op.Add(op.HardSigmoid(x, alpha=1 / 6), op._masked(op.Div(x, 6.0), _between(op, -3.0, x, 3.0)))
 
 
-def _erf_slope(op: Backward, x: Tensor) -> Tensor:
-    """2 / √π · exp(−x²). The factor goes into the exponent, which saves a pass."""
-    return op.Exp(op.Sub(math.log(2 / math.sqrt(math.pi)), op.Mul(x, x)))
+def _bell(op: Backward, x: Tensor, height: float) -> Tensor:
+    """height · exp(−x²). The factor goes into the exponent, which saves a pass."""
+    return op.Exp(op.Sub(math.log(height), op.Mul(x, x)))
 
 
 def _gelu_slope(op: Backward, x: Tensor) -> Tensor:
+    """Φ(x) + x · φ(x). HardSigmoid is (erf + 1) / 2 in one pass."""
     u = op.Mul(x, math.sqrt(0.5))
-    return op.Add(op.Mul(op.Add(op.Erf(u), op.Mul(u, _erf_slope(op, u))), 0.5), 0.5)
+    return op.Add(op.HardSigmoid(op.Erf(u), alpha=0.5, beta=0.5), op.Mul(u, _bell(op, u, 1 / math.sqrt(math.pi))))
 
 
 def _tanh_gelu_slope(op: Backward, x: Tensor) -> Tensor:
@@ -162,4 +182,4 @@ def _tanh_gelu_slope(op: Backward, x: Tensor) -> Tensor:
     return op.Add(s, op.Mul(op.Mul(s, op.Sub(1.0, s)), op.Mul(x, op.Add(op.Mul(bx2, 3.0), a))))
 
 
-_GELU_SLOPES = {"none": _gelu_slope, "tanh": _tanh_gelu_slope}
+GELU_SLOPES: dict[str, Derivative] = {"none": _gelu_slope, "tanh": _tanh_gelu_slope}

@@ -11,6 +11,8 @@ from nbkit.autodiff._registry import rule
 _INT64 = ir.DataType.INT64
 # From this many elements on, a table is taken to have far more rows than a batch reads.
 _LARGE_TABLE = 1 << 20
+# Up to here, a product with one-hot rows is faster than scattering.
+_FEW_ROWS = 256
 
 
 @rule("GatherND", "Compress", "ReverseSequence")
@@ -56,6 +58,9 @@ def _gather(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
         spread = op.Expand(op.Reshape(targets, [-1] + [1] * len(after)), shape(count))
         return op._scatter_add(shape(rows), spread, op.Reshape(g, shape(count), allowzero=1), axis)
 
+    if axis == 0 and isinstance(length, int) and 0 < length <= _FEW_ROWS and all(isinstance(dim, int) for dim in after):
+        read = op.Equal(op.Unsqueeze(list(range(length)), [1]), op.Mod(indices, length))
+        return op._reshape_like(op.MatMul(op._cast_like(read, g), op.Reshape(g, [-1, math.prod(after)])), x)
     if not isinstance(length, int) or math.prod(dim for dim in dims(x) if isinstance(dim, int)) < _LARGE_TABLE:
         return scattered(op._sizes([length]), indices)
     # An embedding. Sum the rows that were read in a small table, whose last row stays zero, and look every row up

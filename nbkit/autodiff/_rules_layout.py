@@ -72,7 +72,7 @@ def _slice(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
 def _pad(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
     x, pads, filling, axes = inputs(node, 4)
     if attributes(node).get("mode", "constant") != "constant":
-        return by_positions(op, node, g), None, op._zeros_like(filling) if filling else None
+        return by_positions(op, node, g), None, 0
     border = op.needs(filling) and op.Pad(op._zeros_like(x), pads, 1.0, axes)
     filled = op._reshape_like(op.ReduceSum(op.Mul(g, border)), filling) if border else None
     return op.Pad(g, op.Neg(pads), None, axes), None, filled

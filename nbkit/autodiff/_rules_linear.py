@@ -1,11 +1,10 @@
 """Rules for products of matrices."""
 
-import string
-
 import onnx_ir as ir
 
 from nbkit.autodiff._backward import Backward, Gradients, Tensor, dims, inputs, rank
-from nbkit.autodiff._known import Dim, attributes
+from nbkit.autodiff._einsum import parse_einsum
+from nbkit.autodiff._known import attributes
 from nbkit.autodiff._registry import rule
 from nbkit.errors import NoGradientError
 
@@ -54,11 +53,7 @@ def _gemm(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
 def _einsum(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
     """An operand's gradient is the same sum, with that operand and the result changing places."""
     operands = inputs(node)
-    terms, result = _spelled_out(attributes(node)["equation"], [rank(x) for x in operands])
-    seen: dict[str, set[Dim]] = {}
-    for term, x in zip(terms, operands, strict=True):
-        for letter, dim in zip(term, dims(x), strict=True):
-            seen.setdefault(letter, set()).add(dim)
+    terms, result, sizes = parse_einsum(attributes(node)["equation"], [dims(x) for x in operands])
 
     def gradient(index: int) -> Tensor:
         x, term = operands[index], terms[index]
@@ -67,26 +62,14 @@ def _einsum(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
         others = [result, *terms[:index], *terms[index + 1 :]]
         shared = "".join(letter for letter in term if letter in "".join(others))
         value = op.Einsum(g, *operands[:index], *operands[index + 1 :], equation=f"{','.join(others)}->{shared}")
-        if shared == term and all(len(seen[letter]) == 1 for letter in term):
+        if shared == term and all(len(sizes[letter]) == 1 for letter in term):
             return value
         if shared != term:
             value = op.Unsqueeze(value, [axis for axis, letter in enumerate(term) if letter not in shared])
-        full = [op._shapes.broadcast(*([dim] for dim in seen[letter]))[0] for letter in term]
+        full = [op._shapes.join(sizes[letter]) for letter in term]
         return op._unbroadcast(op.Expand(value, op.shape_of(x)), full, x)
 
     return [gradient(index) if op.needs(x) else None for index, x in enumerate(operands)]
-
-
-def _spelled_out(equation: str, ranks: list[int]) -> tuple[list[str], str]:
-    """The letters of each operand and of the result, with no ellipsis."""
-    left, arrow, result = equation.replace(" ", "").partition("->")
-    if not arrow:
-        result = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
-    terms = left.split(",")
-    hidden = [count - len(term.replace("...", "")) for term, count in zip(terms, ranks, strict=True)]
-    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)[: max(hidden)]
-    spelled = [term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, hidden, strict=True)]
-    return spelled, result.replace("...", spare)
 
 
 def _swapped(op: Backward, x: Tensor) -> Tensor:

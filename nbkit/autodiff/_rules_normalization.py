@@ -36,7 +36,7 @@ def _batch_norm(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
     x, scale, _, mean, variance = inputs(node)
     others = [0, *range(2, rank(x))]
     if attributes(node).get("training_mode"):
-        return *_by_channel(op, node, g, others), op._zeros_like(mean), op._zeros_like(variance)
+        return *_by_channel(op, node, g, others), 0, 0
     g = op._widened(g)
     scale, mean, variance = (op._cast_like(value, g) for value in (scale, mean, variance))
     inverse = op.Reciprocal(op.Sqrt(op.Add(variance, _epsilon(node))))

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from nbkit.autodiff._backward import Backward, Gradients, Tensor, inputs
+from nbkit.autodiff._backward import Backward, Gradients, Tensor, inputs, rank
 from nbkit.autodiff._known import attributes, dims_of
 from nbkit.autodiff._registry import rule
 
@@ -26,7 +26,9 @@ def _reduce_extreme(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
     """Elements that tie share the gradient, as in PyTorch's amax."""
     y = _with_kept_dims(op, node, node.outputs[0])
     hits = op._cast_like(op.Equal(node.inputs[0], y), g)
-    ties = op.ReduceSum(hits, op.Squeeze(op.NonZero(op.Equal(op.Shape(y), 1)), [0]), noop_with_empty_axes=1)
+    x, axes = inputs(node, 2)
+    axes = list(range(2, rank(x))) if node.op_type == "GlobalMaxPool" else axes
+    ties = op.ReduceSum(hits, axes, noop_with_empty_axes=attributes(node).get("noop_with_empty_axes", 0))
     return op.Mul(hits, op.Div(_with_kept_dims(op, node, g), ties))
 
 

@@ -81,7 +81,7 @@ def _average_pool(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
 
 def _windows(op: Backward, node: ir.Node, fine: Tensor, coarse: Tensor) -> _Windows:
     options = attributes(node)
-    kernel = list(options.get("kernel_shape") or dims(node.inputs[1])[2:])
+    kernel: list[Any] = list(options.get("kernel_shape") or dims(node.inputs[1])[2:])
     if not all(isinstance(size, int) for size in kernel):
         raise NoGradientError("the size of its kernel must be fixed")
     count, mode = len(kernel), options.get("auto_pad", "NOTSET")
@@ -90,6 +90,11 @@ def _windows(op: Backward, node: ir.Node, fine: Tensor, coarse: Tensor) -> _Wind
     windows = _Windows(*grids, kernel, *steps, before=list(options.get("pads", [0] * count))[:count])
     if not mode.startswith("SAME") and "output_shape" not in options:
         return windows
+    # ORT and the standard disagree on the padding in these two cases.
+    if mode.startswith("SAME") and any(step > span + 1 for step, span in zip(steps[0], windows.spans, strict=True)):
+        raise NoGradientError("it has auto_pad, and a stride far wider than its kernel")
+    if node.op_type == "AveragePool" and windows.spans != kernel:
+        raise NoGradientError("it has auto_pad and dilations")
     total = op.Max(op.Add(windows.overhang(op), list(options.get("output_padding", [0]))), 0)
     half = op.Div(total, 2)
     return _Windows(*grids, kernel, *steps, before=half if mode == "SAME_UPPER" else op.Sub(total, half))
@@ -106,33 +111,41 @@ def _onto_fine_grid(op: Backward, covered: Tensor, windows: _Windows) -> Tensor:
 
 def _mirrored(op: Backward, w: Tensor, windows: _Windows, groups: int) -> Tensor:
     """The kernel turned around, with its inputs and outputs changing places in each group."""
-    taps, channels = math.prod(windows.kernel), dims(w)[1]
-    flat = op._reshape(w, [groups, -1, channels, taps])
+    taps, inward = math.prod(windows.kernel), op._sizes(dims(w)[1:2])
+    flat = _swapped(op, op.Reshape(w, op.Concat([groups, -1], op.Mul(inward, taps), axis=0)))
     if taps > 1:
-        flat = op.Slice(flat, [-1], [-taps - 1], [3], [-1])
-    shape = op.Concat(op.Mul(op._sizes([channels]), groups), [-1, *windows.kernel], axis=0)
-    return op.Reshape(op.Transpose(flat, perm=[0, 2, 1, 3]), shape)
+        flat = op.Reshape(flat, op.Concat(op.Mul(inward, groups), [taps, -1], axis=0))
+        flat = _swapped(op, op.Gather(flat, list(reversed(range(taps))), axis=1))
+    return op.Reshape(flat, op.Concat(op.Mul(inward, groups), [-1, *windows.kernel], axis=0))
 
 
 def _kernel_gradient(op: Backward, fine: Tensor, coarse: Tensor, w: Tensor, windows: _Windows, groups: int) -> Tensor:
     """One product of matrices for each group: every coarse cell of the batch against its window."""
-    taps, channels = math.prod(windows.kernel), dims(w)[1]
-    outputs = op.Div(op._sizes(dims(w)[:1]), groups)
+    taps, inward = math.prod(windows.kernel), op._sizes(dims(w)[1:2])
 
-    def channels_last(x: Tensor, width: Tensor) -> Tensor:
-        """[groups, batch, cells, channels]"""
-        return op.Transpose(op.Reshape(x, op.Concat([0, groups], width, [-1], axis=0)), perm=[1, 0, 3, 2])
+    def channels_first(x: Tensor, channels: Tensor) -> Tensor:
+        """[groups, channels, batch · cells]"""
+        moved = op.Transpose(op.Reshape(x, [0, 0, -1]), perm=[1, 0, 2])
+        return op.Reshape(moved, op.Concat([groups], channels, [-1], axis=0))
 
-    patches = channels_last(fine, op._sizes([channels]))
-    if taps > 1 or windows.fine != windows.coarse or set(windows.strides) != {1}:
-        # One more cell, of zeros, stands for all the padding.
-        patches = op.Gather(op.Pad(patches, [0, 1], None, [2]), _positions(op, windows), axis=2)
-    patches = op.Reshape(patches, op.Concat([groups, -1], op.Mul(op._sizes([channels]), taps), axis=0))
-    rows = op.Reshape(channels_last(coarse, outputs), op.Concat([groups, -1], outputs, axis=0))
-    product = op.MatMul(op.Transpose(rows, perm=[0, 2, 1]), patches)
+    rows = channels_first(coarse, op.Div(op._sizes(dims(w)[:1]), groups))
+    if taps == 1 and windows.fine == windows.coarse and set(windows.strides) == {1}:
+        return op._reshape_like(op.MatMul(rows, _swapped(op, channels_first(fine, inward))), w)
+    # With the channels last, a window is gathered in long runs.
+    cells = op.Reshape(fine, op.Concat([0, groups], inward, [-1], axis=0))
+    cells = op.Transpose(cells, perm=[1, 0, 2, 3]) if groups > 1 else cells
+    cells = _swapped(op, op.Reshape(cells, op.Concat([-1], inward, op.Unsqueeze(_size(op, windows.fine), [0]), axis=0)))
+    # One more cell, of zeros, stands for all the padding.
+    patches = op.Gather(op.Pad(cells, [0, 1], None, [1]), _positions(op, windows), axis=1)
+    product = op.MatMul(rows, op.Reshape(patches, op.Concat([groups, -1], op.Mul(inward, taps), axis=0)))
     if taps > 1:
-        product = op.Transpose(op._reshape(product, [-1, taps, channels]), perm=[0, 2, 1])
+        product = _swapped(op, op.Reshape(product, op.Concat([-1, taps], inward, axis=0)))
     return op._reshape_like(product, w)
+
+
+def _swapped(op: Backward, x: Tensor) -> Tensor:
+    """ORT transposes fast only where a single axis moves, so every step here is kept to three dims."""
+    return op.Transpose(x, perm=[0, 2, 1])
 
 
 def _positions(op: Backward, windows: _Windows) -> Tensor:

@@ -6,7 +6,7 @@ that exporters write, and names the result of broadcasting by its members: "batc
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from nbkit.autodiff._einsum import parse_einsum
 from nbkit.autodiff._known import Dim, Known, attributes, dims_of
 
 _BROADCASTING = frozenset(
@@ -78,18 +79,22 @@ class Shapes(Known):
                     dims = [None if branches else self._read(dim) for dim in proto.tensor_type.shape.dim]
             if not node.domain and (better := self._refine(node)) is not None:
                 known = dims if dims is not None and len(dims) == len(better) else better
-                dims = [
-                    old if new is None or isinstance(old, int) else new for old, new in zip(known, better, strict=True)
-                ]
+                dims = [old if new is None else new for old, new in zip(known, better, strict=True)]
             self.assign(value, dims)
         self.follow(node)
 
+    def forget(self, node: ir.Node) -> None:
+        """For a node that is about to be replaced."""
+        self.origins = {name: origin for name, origin in self.origins.items() if origin[0].producer() is not node}
+
     def broadcast(self, *shapes: Dims) -> list[Dim | None]:
         rank = max(map(len, shapes))
-        columns = zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes), strict=True)
-        return [self._join({dim for dim in column if dim != 1}) for column in columns]
+        columns = zip(*([*[1] * (rank - len(shape)), *shape] for shape in shapes), strict=True)
+        return [self.join(column) for column in columns]
 
-    def _join(self, dims: set[Dim | None]) -> Dim | None:
+    def join(self, column: Iterable[Dim | None]) -> Dim | None:
+        """The dim that these broadcast to."""
+        dims = set(column) - {1}
         if sizes := [dim for dim in dims if isinstance(dim, int)]:
             return sizes[0]
         if not dims or None in dims:
@@ -129,6 +134,10 @@ class Shapes(Known):
                 return self.broadcast(*ranked)
             case "MatMul", [[*a, rows, _], [*b, _, columns]], _:
                 return [*self.broadcast(a, b), rows, columns]
+            case "Einsum", _, _ if len(ranked) == len(shapes):
+                # ONNX takes each dim from the first operand that has it, even where that one is broadcast.
+                _, result, sizes = parse_einsum(attributes(node)["equation"], ranked)
+                return [self.join(sizes[letter]) for letter in result]
             case "Expand", [[*source], _], [_, [*target]]:
                 return self.broadcast(source, target)
             case "Reshape", [source, _], [_, [*target]]:

@@ -1,0 +1,11 @@
+import pytest
+
+import nbkit
+from nbkit.autodiff._registry import RULES
+
+
+@pytest.fixture
+def register():
+    """`register_gradient`, for one test."""
+    yield nbkit.register_gradient
+    RULES.clear()

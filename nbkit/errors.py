@@ -70,3 +70,7 @@ class DeviceError(NbkitError, RuntimeError):
 
 class NonFiniteError(NbkitError, FloatingPointError, ValueError):
     """A gradient or a loss holds NaN or infinity. The step was not taken."""
+
+
+class ExportError(NbkitError, RuntimeError, ValueError):
+    """An export has problems, or its engine could not be built. Nothing was written."""

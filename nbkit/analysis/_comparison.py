@@ -120,7 +120,7 @@ class Comparison(html.Result):
         parts = [html.caption(sides), html.facts(figures), self._verdict()]
         parts += [html.note(note, "warning") for note in self.notes]
         parts += _section("Outputs", TensorError, self.outputs)
-        if any(0 < row.relative_l2 < float("inf") for row in self.tensors):
+        if sum(0 < row.relative_l2 < float("inf") for row in self.tensors) > 1:
             parts.append(image(self.plot(), "The error of each shared tensor, against the tolerance"))
         parts += _section("Tensors past the tolerance, in order", TensorError, past)
         parts += _section("Signature", Change, self.signature)

@@ -90,8 +90,11 @@ def _each_output(operations: int) -> Callable[[_Call], int]:
     return lambda call: operations * call.output.size
 
 
-_VIEWS = frozenset("Constant Dropout Flatten Identity If Loop Reshape Scan Shape Size Squeeze Unsqueeze".split())
-_PICKERS = frozenset("Compress Gather GatherBlockQuantized GatherElements GatherND Slice".split())
+# These copy nothing themselves. What runs inside an If, a Loop or a Scan is counted there.
+_VIEWS = {"Constant", "Dropout", "Flatten", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze"}
+_VIEWS |= {"If", "Loop", "Scan"}
+# These read only what they write.
+_PICKERS = {"Compress", "Gather", "GatherBlockQuantized", "GatherElements", "GatherND", "Slice"}
 _MOVERS = """Cast CastLike CenterCropPad Concat ConcatFromSequence ConstantOfShape DepthToSpace Expand EyeLike NonZero
     OneHot Optional OptionalGetElement OptionalHasElement Pad Range ReverseSequence Scatter ScatterElements ScatterND
     SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength SpaceToDepth Split
@@ -103,6 +106,7 @@ _ELEMENTWISE = """Abs Acos Acosh Add And Asin Asinh Atan Atanh Bernoulli BitShif
     ThresholdedRelu Upsample Where Xor"""
 _REDUCTIONS = """ArgMax ArgMin GlobalAveragePool GlobalLpPool GlobalMaxPool Hardmax ReduceL1 ReduceL2 ReduceLogSum
     ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare TopK"""
+_PRODUCTS = "DynamicQuantizeMatMul FusedMatMul MatMul MatMulInteger MatMulIntegerToFloat MatMulNBits QLinearMatMul"
 # Operators that stand for a few elementwise steps, by the number of steps.
 _COMPOSITES = {
     2: "BatchNormalization DequantizeLinear HardSwish QuantizeLinear QuickGelu Swish",
@@ -123,10 +127,7 @@ _FLOPS: dict[str, Callable[[_Call], int]] = {
     **dict.fromkeys(
         ["AveragePool", "LpPool", "MaxPool"], lambda call: call.output.size * math.prod(call.attribute("kernel_shape"))
     ),
-    **dict.fromkeys(
-        "DynamicQuantizeMatMul FusedMatMul MatMul MatMulInteger MatMulIntegerToFloat MatMulNBits QLinearMatMul".split(),
-        _matmul,
-    ),
+    **dict.fromkeys(_PRODUCTS.split(), _matmul),
     **dict.fromkeys(["GRU", "LSTM", "RNN"], _recurrent),
     **dict.fromkeys(["Attention", "GroupQueryAttention", "MultiHeadAttention"], _attention),
     **dict.fromkeys(["FusedGemm", "Gemm"], lambda call: _matmul(call) + _bias(call)),

@@ -114,10 +114,10 @@ def format_error(error: float) -> str:
 
 ERROR_COLUMNS = {
     "relative_l2": html.Column("Relative L2", "number", format_error),
-    "max_difference": html.Column("Largest difference", "number", format_error),
+    "max_difference": html.Column("Max difference", "number", format_error),
     "worst_row": html.Column("Worst row", "number", format_error),
     "cosine": html.Column("Centred cosine", "number", "{:.5f}".format),
-    "top1": html.Column("Top-1 agreement", "number", format_share),
+    "top1": html.Column("Same top-1", "number", format_share),
 }
 
 

@@ -29,7 +29,7 @@ class TensorStats:
         shape: For a sequence or a map, its length. The statistics are then of all that it holds.
         zeros: The share of its elements that are 0.
         headroom: Float16's limit of 65,504 over its largest magnitude: below 1, float16 overflows. Mask values are
-            left out. None for integers.
+            left out. None for integers, and where all is NaN.
         masked: How many elements are attention mask values: about -3.4e38, or a -inf that comes from a mask.
     """
 
@@ -96,7 +96,7 @@ class Summary:
             zeros=self.zeros / self.size if self.size else None,
             nans=self.nans,
             infs=self.infs,
-            headroom=self._headroom(mask) if self.is_floating else None,
+            headroom=self._headroom(mask) if self.is_floating and self.size > self.nans else None,
             masked=self.mask_values + self.minus_infs * mask,
         )
 

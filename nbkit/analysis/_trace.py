@@ -112,7 +112,7 @@ class Trace(html.Result):
             return None
         row = self.tensors[self.first_nonfinite]
         counts = " and ".join(f"{n:,} {kind}" for n, kind in ((row.nans, "NaN"), (row.infs, "infinite")) if n)
-        found = f"The first tensor that is not finite is {row.name!r}, with {counts} of its values."
+        found = f"The first tensor that is not finite is {row.name!r}, with {counts} values."
         if row.node is None:
             return f"{found} It is an input."
         cause = f"{list_names(self._culprits)}, which is not finite either" if self._culprits else "finite values"
@@ -153,6 +153,9 @@ class Trace(html.Result):
         if self.float16_overflows:
             names = list_names(self.float16_overflows, 3)
             notes.append(html.note(f"In float16, which ends at 65,504, these would overflow: {names}.", "warning"))
+        if masks := sum(row.masked > 0 and (row.min or 0) < -FLOAT16_MAX for row in self.tensors):
+            where = plural(masks, "tensor")
+            notes.append(html.caption(f"Mask values of about -3.4e38, in {where}, are left out of the headroom."))
         return notes
 
 

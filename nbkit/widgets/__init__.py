@@ -1,10 +1,12 @@
 """Panels for notebooks. Each calls only public functions, and shows the code for what was clicked."""
 
+from nbkit.widgets._profile import ProfilePanel
 from nbkit.widgets._session import SessionPanel
 from nbkit.widgets._transfer import TransferPanel
 from nbkit.widgets._weights import WeightsPanel
 
 __all__ = [
+    "ProfilePanel",
     "SessionPanel",
     "TransferPanel",
     "WeightsPanel",

@@ -11,6 +11,7 @@ the old contents in that state, and the next writer puts them back.
 import os
 import secrets
 import shutil
+import stat
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -54,11 +55,11 @@ def replacing_tree(path: Path, check: Callable[[Path], None]) -> Iterator[Path]:
         with locked(scratch.with_suffix(".lock")):
             try:
                 with holding_still(target):
-                    _prepare(target, check)
+                    _prepare(scratch, target, check)
                 yield scratch
                 _sync_tree(scratch)
                 with holding_still(target):
-                    _prepare(target, check)
+                    _prepare(scratch, target, check)
                     _swap(scratch, target)
                 sync_folder(target.parent)
             finally:
@@ -115,8 +116,8 @@ def _scratches(target: Path) -> set[Path]:
     return {target.with_name(f"{prefix}{token}.partial") for token in tokens}
 
 
-def _prepare(target: Path, check: Callable[[Path], None]) -> None:
-    for scratch in _scratches(target):
+def _prepare(own: Path, target: Path, check: Callable[[Path], None]) -> None:
+    for scratch in _scratches(target) - {own}:
         with locked(scratch.with_suffix(".lock"), wait=False) as abandoned:
             if abandoned:
                 _clear(scratch, target)
@@ -125,10 +126,12 @@ def _prepare(target: Path, check: Callable[[Path], None]) -> None:
 
 
 def _swap(scratch: Path, target: Path) -> None:
-    if target.exists() and target.is_dir() == scratch.is_dir():
+    # Raises if the scratch is gone, which must be known before the target is moved aside.
+    is_folder = stat.S_ISDIR(scratch.stat().st_mode)
+    if target.exists() and target.is_dir() == is_folder:
         with suppress(OSError):
             shutil.copymode(target, scratch)
-    if not target.exists() or not (target.is_dir() or scratch.is_dir()):
+    if not target.exists() or not (target.is_dir() or is_folder):
         os.replace(scratch, target)
     elif not _system.exchange(scratch, target):
         os.rename(target, scratch.with_suffix(".previous"))

@@ -1,13 +1,14 @@
 """Where a tensor lies in a store: its array's key, its chunks, and the array's own Zarr metadata."""
 
 import itertools
+import json
 import math
 import re
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import EllipsisType
-from typing import Any
 
 import numpy as np
 
@@ -60,35 +61,41 @@ class ArrayLayout:
         """Each chunk's key in the store, and its part of the tensor."""
         if 0 in self.shape:
             return
+        if self.shape == self.chunk_shape:
+            yield f"{self.key}/c{'.0' * len(self.shape)}", (...,)
+            return
         for place in itertools.product(*map(range, self.grid)):
             slices = (slice(i * step, (i + 1) * step) for i, step in zip(place, self.chunk_shape, strict=True))
-            # The ellipsis makes the part of a 0-d tensor a view, not a scalar.
-            yield ".".join([f"{self.key}/c", *map(str, place)]), (*slices, ...)
+            yield ".".join([f"{self.key}/c", *map(str, place)]), tuple(slices)
 
-    def zarr_fields(self) -> dict[str, Any]:
-        """What a Zarr reader goes by, spelled as zarr-python spells it."""
-        dtype = self.stored_dtype
-        data_type = zarr_name(dtype)
-        endian = {"configuration": {"endian": "big" if is_big_endian(dtype) else "little"}}
-        zstd = [{"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}}]
-        return {
-            "zarr_format": 3,
-            "node_type": "array",
-            "shape": list(self.shape),
-            "data_type": data_type,
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(self.chunk_shape)}},
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "fill_value": {"b": False, "c": [0.0, 0.0], "f": 0.0}.get(data_type[0], 0),
-            "codecs": [
-                {"name": "bytes", **(endian if dtype.itemsize > 1 else {})},
-                *(zstd if self.compressed else []),
-                {"name": "crc32c"},
-            ],
-        }
+    def zarr_document(self) -> bytes:
+        """The array's `zarr.json`. Its attributes tell other readers the tensor's name, and whose bits these are."""
+        attributes = f'{{"nbkit": {{"name": {json.dumps(self.name)}, "dtype": "{name_of(self.dtype)}"}}}}'
+        fields = _zarr_fields(self.stored_dtype, self.shape, self.chunk_shape, self.compressed)
+        return f'{{\n{fields}  "attributes": {attributes}\n}}\n'.encode()
 
-    def zarr_attributes(self) -> dict[str, Any]:
-        """For other readers: the name that the key stands for, and the type whose bits these are."""
-        return {"nbkit": {"name": self.name, "dtype": name_of(self.dtype)}}
+
+@lru_cache(256)
+def _zarr_fields(dtype: DType, shape: tuple[int, ...], chunk_shape: tuple[int, ...], compressed: bool) -> str:
+    """What a Zarr reader goes by, spelled as zarr-python spells it."""
+    data_type = zarr_name(dtype)
+    endian = {"configuration": {"endian": "big" if is_big_endian(dtype) else "little"}}
+    zstd = [{"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}}]
+    fields = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": shape,
+        "data_type": data_type,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk_shape}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "fill_value": {"b": False, "c": [0.0, 0.0], "f": 0.0}.get(data_type[0], 0),
+        "codecs": [
+            {"name": "bytes", **(endian if dtype.itemsize > 1 else {})},
+            *(zstd if compressed else []),
+            {"name": "crc32c"},
+        ],
+    }
+    return "".join(f'  "{name}": {json.dumps(value)},\n' for name, value in fields.items())
 
 
 def choose_chunk_shape(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """Reading nbkit's own stores."""
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 from nbkit.errors import WeightsError
@@ -11,8 +11,10 @@ from nbkit.weights._jobs import Job
 from nbkit.weights._layout import DOCUMENT, ArrayLayout
 from nbkit.weights._manifest import Manifest
 from nbkit.weights._reader import Reader, TensorInfo
-from nbkit.weights._trees import Tree
+from nbkit.weights._trees import Tree, parse_json
 from nbkit.weights._zip import READ_ERRORS, ZipTree
+
+_DAMAGE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, _chunks.ChunkError, *READ_ERRORS)
 
 
 class NativeReader(Reader):
@@ -40,8 +42,10 @@ class NativeReader(Reader):
         if len(layout.checksums) > 1:
             # One chunk is small. For more, see that the data is there before taking the memory.
             for key, _ in layout.chunks():
-                with self._blaming(layout, key):
+                try:
                     _chunks.require_size(layout, self.tree.size(key))
+                except _chunks.ChunkError as error:
+                    raise self._blame(layout, key, error) from error
         array = results[layout.name] = self.allocate(layout.name, layout.shape, layout.dtype)
         for (key, index), checksum in zip(layout.chunks(), layout.checksums, strict=True):
             part = array[index]
@@ -58,32 +62,32 @@ class NativeReader(Reader):
             yield Job(share, partial(self._read_chunk, layout, key, layout.checksums[number], None))
 
     def _read_chunk(self, layout: ArrayLayout, key: str, checksum: int, target: Array | None) -> None:
-        with self._blaming(layout, key), self.tree.open(key) as (stream, size):
-            _chunks.require_size(layout, size)
-            if target is None:
-                _chunks.check(stream, size, checksum)
-            else:
-                _chunks.decode(layout, stream, size, checksum, target)
+        try:
+            with self.tree.open(key) as (stream, size):
+                _chunks.require_size(layout, size)
+                if target is None:
+                    _chunks.check(stream, size, checksum)
+                else:
+                    _chunks.decode(layout, stream, size, checksum, target)
+        except _DAMAGE as error:
+            raise self._blame(layout, key, error) from error
 
     def _check_document(self, layout: ArrayLayout) -> None:
         """nbkit goes by the root's list, but a store that other Zarr readers would read otherwise is damaged."""
-        key = f"{layout.key}/{DOCUMENT}"
-        with self._blaming(layout, key):
-            try:
-                document = self.tree.read_json(key, self.label)
-            except WeightsError as error:
-                raise _chunks.ChunkError("is not valid JSON") from error
-            for field, expected in layout.zarr_fields().items():
-                if not isinstance(document, dict) or document.get(field) != expected:
-                    raise _chunks.ChunkError(f"does not give the {field} that was saved, {expected}")
-
-    @contextmanager
-    def _blaming(self, layout: ArrayLayout, key: str) -> Iterator[None]:
+        key, saved = f"{layout.key}/{DOCUMENT}", layout.zarr_document()
         try:
-            yield
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
-            raise self.damaged(layout.name, f"{key} is missing") from error
-        except _chunks.ChunkError as error:
-            raise self.damaged(layout.name, f"{key} {error}") from error
-        except READ_ERRORS as error:
-            raise self.damaged(layout.name, f"{key} cannot be read ({error})") from error
+            if (text := self.tree.read_document(key, self.label)) == saved:
+                return
+            found = parse_json(text, key, self.label)
+        except WeightsError as error:
+            raise self.damaged(layout.name, f"{key} is not valid JSON") from error
+        except _DAMAGE as error:
+            raise self._blame(layout, key, error) from error
+        for field, expected in json.loads(saved).items():
+            if field != "attributes" and (not isinstance(found, dict) or found.get(field) != expected):
+                raise self.damaged(layout.name, f"{key} does not give the {field} that was saved, {expected}")
+
+    def _blame(self, layout: ArrayLayout, key: str, error: Exception) -> WeightsError:
+        if isinstance(error, _chunks.ChunkError):
+            return self.damaged(layout.name, f"{key} {error}")
+        return self.damaged(layout.name, f"{key} is missing" if isinstance(error, OSError) else f"{key}: {error}")

@@ -83,7 +83,7 @@ class RemoteTree(Tree):
             size = self._sizes[key]
             stop = min(start + length, size)
             if start < stop and not (self._whole and self._whole[0] == key):
-                data = self.fs.cat_file(self.path(key), start, stop)
+                data = self.fs.cat_file(self.path(key), start=start, end=stop)
                 if len(data) <= stop - start:
                     return Opened(io.BytesIO(data), size)
                 # A plain web server ignores the range and sends it all, which once is enough.

@@ -69,16 +69,15 @@ class Tree(ABC):
     def read(self, key: str, start: int, length: int) -> bytes:
         """A range of a file, or less where the file ends."""
         with self.open(key, start, length) as (stream, size):
-            data = bytearray(max(0, min(length, size - start)))
-            read_into(stream, memoryview(data))
-        return bytes(data)
+            return _read_exactly(stream, max(0, min(length, size - start)))
 
-    def read_json(self, key: str, label: str) -> Any:
+    def read_document(self, key: str, label: str) -> bytes:
         with self.open(key) as (stream, size):
             require_document_size(size, key, label)
-            data = bytearray(size)
-            read_into(stream, memoryview(data))
-        return parse_json(data, key, label)
+            return _read_exactly(stream, size)
+
+    def read_json(self, key: str, label: str) -> Any:
+        return parse_json(self.read_document(key, label), key, label)
 
 
 class LocalTree(Tree):
@@ -128,8 +127,8 @@ def is_clutter(name: str) -> bool:
 
 def stays_inside(key: str) -> bool:
     """Whether a key that comes from a file names something under the root, on every system."""
-    parts = key.replace("\\", "/").split("/")
-    return bool(parts[0]) and parts[0][1:2] != ":" and ".." not in parts and "\0" not in key
+    key = key.replace("\\", "/")
+    return key[:1] not in "/" and key[1:2] != ":" and "/../" not in f"/{key}/" and "\0" not in key
 
 
 def read_into(stream: Any, buffer: memoryview) -> None:
@@ -140,6 +139,13 @@ def read_into(stream: Any, buffer: memoryview) -> None:
         buffer = buffer[count:]
 
 
+def _read_exactly(stream: BinaryIO, length: int) -> bytes:
+    if len(data := stream.read(length)) == length:
+        return data
+    read_into(stream, rest := memoryview(bytearray(length - len(data))))
+    return data + rest
+
+
 def require_document_size(size: int, what: str, label: str) -> None:
     if size > MAX_DOCUMENT_BYTES:
         raise WeightsError(
@@ -148,7 +154,7 @@ def require_document_size(size: int, what: str, label: str) -> None:
         )
 
 
-def parse_json(data: bytes | bytearray, what: str, label: str) -> Any:
+def parse_json(data: bytes, what: str, label: str) -> Any:
     try:
         return json.loads(data)
     except (ValueError, RecursionError) as error:

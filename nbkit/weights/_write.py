@@ -1,6 +1,5 @@
 """Encoding tensors into a new store's files."""
 
-import json
 from collections.abc import Iterator
 from functools import partial
 
@@ -55,8 +54,7 @@ def _array_jobs(sink: Sink, layout: ArrayLayout, array: Array) -> Iterator[Job]:
         sink.write(key, parts)
 
     sink.add_folder(layout.key)
-    document = {**layout.zarr_fields(), "attributes": layout.zarr_attributes()}
-    sink.write(f"{layout.key}/{DOCUMENT}", [f"{json.dumps(document)}\n".encode()])
+    sink.write(f"{layout.key}/{DOCUMENT}", [layout.zarr_document()])
     for number, (key, index) in enumerate(layout.chunks()):
         layout.checksums.append(0)
         part = array[index]

@@ -11,14 +11,16 @@ from collections.abc import Hashable
 from typing import Any, BinaryIO, cast
 
 from nbkit.errors import WeightsError
-from nbkit.weights._trees import Opened, Stamp, Tree, read_into, stays_inside
+from nbkit.weights._trees import Opened, Stamp, Tree, stays_inside
 
 # What reading a damaged member raises, besides OSError.
 READ_ERRORS = (EOFError, zipfile.BadZipFile, zlib.error)
 
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_LOCAL_HEADER = struct.Struct("<26xHH")  # The lengths of the name and of the extra field.
 _BEST_DEFLATE_RATIO = 1032
 _ENCRYPTED = 1
+_SMALL_BYTES = 2**16
+_READ_AHEAD_BYTES = 2**18
 
 
 class ZipTree(Tree):
@@ -27,6 +29,7 @@ class ZipTree(Tree):
         # Zip's own checksum takes five times as long as CRC-32C, so the reader of a store turns it off.
         self.checks_crc = True
         self._file = file
+        self._read_ahead = _ReadAhead(file)
         self._prefix = ""
         try:
             with zipfile.ZipFile(_Seekable(file)) as archive:
@@ -70,13 +73,12 @@ class ZipTree(Tree):
         if not (member := self._members.get(self._prefix + key if key else self._prefix[:-1])):
             raise FileNotFoundError(f"it has no member {key!r}")
         info, end = member
-        stream = self._file._open("", info.header_offset, end - info.header_offset).stream
+        stream = self._read_ahead.open(info.header_offset, end)
         try:
-            read_into(stream, header := memoryview(bytearray(_LOCAL_HEADER.size)))
-            magic, name_length, extra_length = _LOCAL_HEADER.unpack(header)
-            if magic != b"PK\x03\x04":
+            header = stream.read(_LOCAL_HEADER.size)
+            if len(header) != _LOCAL_HEADER.size or not header.startswith(b"PK\x03\x04"):
                 raise zipfile.BadZipFile("its header in the zip file is damaged")
-            stream.seek(name_length + extra_length, os.SEEK_CUR)
+            stream.seek(sum(_LOCAL_HEADER.unpack(header)), os.SEEK_CUR)
             if self.checks_crc or info.compress_type != zipfile.ZIP_STORED:
                 stream = cast(BinaryIO, zipfile.ZipExtFile(stream, "r", info, close_fileobj=True))
             if start:
@@ -96,6 +98,24 @@ def _problem(info: zipfile.ZipInfo, end: int) -> str | None:
     if not 0 <= info.header_offset <= end - info.compress_size or info.file_size > info.compress_size * ratio:
         return "claims more data than the archive has. Copy or download the file again"
     return None
+
+
+class _ReadAhead:
+    """Serves small members that are read in order from ever larger reads, and one alone from a read of just itself."""
+
+    def __init__(self, file: Tree) -> None:
+        self._file = file
+        self._window = 0, b""
+
+    def open(self, start: int, end: int) -> BinaryIO:
+        if end - start > _SMALL_BYTES:
+            return self._file._open("", start, end - start).stream
+        offset, data = self._window
+        if not offset <= start <= end <= offset + len(data):
+            in_order = offset <= start <= offset + 2 * len(data)
+            length = max(end - start, min(2 * len(data), _READ_AHEAD_BYTES) if in_order else 0)
+            offset, data = self._window = start, self._file.read("", start, length)
+        return io.BytesIO(data[start - offset : end - offset])
 
 
 class _Seekable(io.RawIOBase):

@@ -38,7 +38,7 @@ def options():
         patch.delenv("AWS_PROFILE", raising=False)
         with subprocess.Popen([sys.executable, "-c", SERVER], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
             endpoint = f"http://127.0.0.1:{int(server.stdout.readline())}"
-            yield {"endpoint_url": endpoint, "key": "x", "secret": "x", "client_kwargs": {"region_name": "us-east-1"}}
+            yield {"endpoint_url": endpoint, "key": "x", "secret": "x", "client_kwargs": {"region_name": "eu-west-1"}}
             server.kill()
 
 

@@ -6,6 +6,7 @@ Such a group may leave out chunks that hold only the fill value, so here a lost 
 import math
 import warnings
 from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from nbkit.display._text import format_bytes
 from nbkit.errors import FileChangedError, NbkitError, WeightsError
-from nbkit.weights._dtypes import DTYPES, Array, is_shape, name_of
+from nbkit.weights._dtypes import DTYPES, Array, DType, is_shape, name_of, zarr_name
 from nbkit.weights._jobs import Job
 from nbkit.weights._layout import DOCUMENT
 from nbkit.weights._reader import Reader, TensorInfo
@@ -44,6 +45,7 @@ class ForeignReader(Reader):
         self.stamps.append(tree.stamp(DOCUMENT if self._version == 3 else V2_GROUP))
         self.metadata = self._attributes()
         self._files: dict[str, dict[str, Hashable]] = {}
+        self._arrays: dict[str, Any] = {}
         unstored = 0
         for key in sorted(tree.files()):
             name, _, file = key.rpartition("/")
@@ -86,11 +88,12 @@ class ForeignReader(Reader):
             raise self.damaged(name, "its shape is not valid")
         tree = self.tree.under(name)
         self._files[name] = tree.files()
-        with warnings.catch_warnings():
+        bits = DTYPES.get(str(document.get("data_type", document.get("dtype"))))
+        with self._blaming(name), warnings.catch_warnings():
             # zarr-python warns of codecs and spellings that other libraries lack, which is for the writer to know.
             warnings.simplefilter("ignore")
-            array = self._attempt(name, self._open_array, name)
-        if name_of(dtype := np.dtype(array.dtype)) not in DTYPES:
+            array = self._arrays[name] = self._open_array(tree, document, bits)
+        if name_of(dtype := np.dtype(array.dtype) if bits is None else bits) not in DTYPES:
             raise WeightsError(f"{name!r} in '{self.label}' has the dtype {dtype}, but weights are numbers. Remove it.")
         self.tensors[name] = TensorInfo(dtype, tuple(array.shape), dtype)
         chunks = [key for key in self._files[name] if key not in (DOCUMENT, _V2_ARRAY, _V2_ATTRIBUTES)]
@@ -101,20 +104,26 @@ class ForeignReader(Reader):
         stored = sum(min(chunk_bytes, size * ratio) for size in sizes) if array.nbytes > 2**20 else array.nbytes
         return max(0, max(int(array.nbytes), chunk_bytes if chunks else 0) - int(stored))
 
-    def _open_array(self, name: str) -> Any:
+    def _open_array(self, tree: Tree, document: dict[str, Any], dtype: DType | None) -> Any:
         import zarr
-        from zarr.storage import MemoryStore
+        from zarr.storage import MemoryStore, StorePath
 
-        files: Any = _Buffers(self.tree.under(name))
-        return zarr.open_array(MemoryStore(files, read_only=True), mode="r", zarr_format=3 if self._version == 3 else 2)
+        if dtype is not None and zarr_name(dtype) != name_of(dtype):
+            # TensorStore writes types such as bfloat16, which zarr-python reads only as their bits.
+            bits, fill = np.dtype(zarr_name(dtype)), document.get("fill_value") or 0
+            fill = int(fill, 16) if str(fill).startswith("0x") else int(np.array(float(fill)).astype(dtype).view(bits))
+            named = {"data_type": bits.name} if self._version == 3 else {"dtype": bits.str}
+            document = {**document, **named, "fill_value": fill}
+        files: Any = _Buffers(tree)
+        # From the metadata that was checked, and not from a second reading of it.
+        return zarr.Array.from_dict(StorePath(MemoryStore(files, read_only=True)), document)
 
     def _read_array(self, name: str, results: dict[str, Array]) -> None:
+        array, dtype = self._arrays[name], self.tensors[name].dtype
         try:
-            self._require_unchanged(name)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                values = self._attempt(name, lambda: self._open_array(name)[...])
-            results[name] = np.asarray(values, self.tensors[name].dtype)
+            with self._blaming(name):
+                values = np.asarray(array[...], array.dtype)
+            results[name] = values if zarr_name(dtype) == name_of(dtype) else values.view(dtype)
         finally:
             self._require_unchanged(name)
 
@@ -123,9 +132,10 @@ class ForeignReader(Reader):
         if self.tree.under(name).files() != self._files[name]:
             raise FileChangedError(f"tensor {name!r} of '{self.label}' was changed after it was opened. Open it again.")
 
-    def _attempt(self, name: str, function: Any, *arguments: Any) -> Any:
+    @contextmanager
+    def _blaming(self, name: str) -> Iterator[None]:
         try:
-            return function(*arguments)
+            yield
         except NbkitError:
             raise
         except Exception as error:

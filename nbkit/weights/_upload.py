@@ -32,16 +32,26 @@ def upload(store: Path, target: RemoteTree, progress: ProgressOption) -> None:
     from fsspec.callbacks import Callback
 
     size, sent = store.stat().st_size, 0
+    stops: list[Exception] = []
 
     def report(_: int | None, value: int) -> None:
         nonlocal sent
         # With its last byte the object may be in place, and then a callback must not seem to stop the save.
         if sent < value < size:
-            tracker.advance(value - sent)
+            try:
+                tracker.advance(value - sent)
+            except Exception as stop:
+                stops.append(stop)
+                raise
             sent = value
 
     with Tracker(progress, "Uploading weights", size, "B") as tracker:
-        _put(str(store), target, "", callback=Callback(hooks={"report": report}))
+        try:
+            _put(str(store), target, "", callback=Callback(hooks={"report": report}))
+        except OSError:
+            if stops:
+                raise stops[0] from None
+            raise
 
 
 def _upload_folder(store: LocalTree, target: RemoteTree, progress: ProgressOption) -> None:

@@ -14,6 +14,7 @@ from nbkit.weights._half import blocks
 
 _BINS = 80
 _CELLS = 96
+_VECTOR_CELLS = 1024
 # A few outliers would wash the rest of a heat map out.
 _COLOUR_PERCENTILE = 99.5
 # Beyond this, sums of squares and Matplotlib's axes overflow.
@@ -52,7 +53,7 @@ def tensor_card(name: str, array: NDArray[Any], progress: ProgressOption) -> Mar
         html.facts({**facts, "zeros": format_share(spread.zeros / array.size)}),
         html.note(f"Left out as NaN, infinite or over 1e100: {lost}.", "warning") if spread.count < array.size else "",
         chart,
-        html.caption(f"{what}. The histogram counts every value. {sampling}{sizes}"),
+        html.caption(f"{what}. {sampling}{sizes}"),
     )
 
 
@@ -94,7 +95,7 @@ def _charts(array: NDArray[Any], spread: _Spread) -> tuple[Markup, str]:
     from nbkit.display import _charts as charts
 
     chart = charts.new_chart(height=2.7)
-    axes = charts.add_axes(chart, (1, 2, 1), title="Histogram", x="value", y="count")
+    axes = charts.add_axes(chart, (1, 2, 1), title="Histogram", x="value", y="count, of all values")
     axes.stairs(spread.histogram, spread.edges, fill=True)
     axes.set_yscale("log")
     axes.set_ylim(0.7, 2 * max(int(spread.histogram.max()), 5))
@@ -104,7 +105,7 @@ def _charts(array: NDArray[Any], spread: _Spread) -> tuple[Markup, str]:
     shape = [dim for dim in array.shape if dim > 1]
     matrix = array.reshape(shape[0] if len(shape) > 1 else 1, -1)
     rows, columns = matrix.shape
-    row_step, column_step = -(-rows // _CELLS), -(-columns // _CELLS)
+    row_step, column_step = -(-rows // _CELLS), -(-columns // (_CELLS if rows > 1 else _VECTOR_CELLS))
     cells = _real(matrix[::row_step, ::column_step])
     sizes = np.abs(cells[~np.isnan(cells)])
     limit = (np.percentile(sizes, _COLOUR_PERCENTILE) or sizes.max() or 1) if sizes.size else 1

@@ -1,7 +1,6 @@
 """`WeightsPanel`: a model's weights by module, a picture of each, and saving and loading them."""
 
 import fnmatch
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,9 +24,8 @@ from nbkit.widgets._tensor_view import tensor_card
 _PAGE_ROWS = 12
 _COLUMNS = (
     Column("Module", "name"),
-    Column("In module", "number", format_count),
     Column("Tensor", "name"),
-    Column("Shape", format=format_shape),
+    Column("Shape", format=lambda shape: format_shape(shape).replace(" ", "\N{NO-BREAK SPACE}")),
     Column("Type"),
     Column("Size", "number", format_bytes),
 )
@@ -50,6 +48,7 @@ class WeightsPanel(Panel):
         self._with_graph = controls.checkbox("Save the graph too")
         self._partial = controls.checkbox("Allow missing tensors")
         self._table, self._picture = controls.view(), controls.view()
+        controls.show(heading := controls.view(), html.card("Save and load"))
         self._page, self._listing = 0, False
         self._actions.append(self._tensor)
         self._on_change(self._search, lambda: self._turn(0))
@@ -60,6 +59,7 @@ class WeightsPanel(Panel):
             self._table,
             controls.row(self._tensor),
             self._picture,
+            heading,
             controls.row(self._path, self._format, self._button("Compare formats", self._compare)),
             controls.row(
                 self._button("Save", self._save, primary=True),
@@ -72,9 +72,6 @@ class WeightsPanel(Panel):
     def _refresh(self) -> None:
         weights, modules = self.model._parts.weights, self.model._modules
         self._module_of = {name: modules.of_weights[name][0] for name in weights}
-        self._module_sizes: Counter[str] = Counter()
-        for name, module in self._module_of.items():
-            self._module_sizes[module] += weights[name].size
         # In the order in which the graph runs them, with what belongs to no module last.
         rank = {module: place for place, module in enumerate(dict.fromkeys(modules.of_nodes)) if module}
         place = {
@@ -119,9 +116,10 @@ class WeightsPanel(Panel):
         above = None
         for name in names:
             weight, module = self.model._parts.weights[name], self._module_of[name]
-            head = (module or "(none)", self._module_sizes[module]) if module != above else ("", Markup())
             short = name.removeprefix(f"{module}.") if module else name
-            rows.append((*head, short, weight.shape, weight.dtype, weight.nbytes))
+            rows.append(
+                ("" if module == above else module or "(none)", short, weight.shape, weight.dtype, weight.nbytes)
+            )
             above = module
         return rows
 

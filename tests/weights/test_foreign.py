@@ -155,6 +155,16 @@ def test_groups_by_others_load_nested_zipped_and_with_unwritten_zeros(tmp_path, 
         assert (store.format, store.metadata) == (f"Zarr v{version}", {"by": "them"})
 
 
+@pytest.mark.parametrize(("version", "document", "field"), [(2, ".zarray", "dtype"), (3, "zarr.json", "data_type")])
+def test_bfloat16_by_others_loads_though_plain_zarr_refuses_it(tmp_path, version, document, field):
+    expected = np.array([1.5, -2, 0, 0], ml_dtypes.bfloat16)
+    zarr.open_group(tmp_path, zarr_format=version).create_array("w", data=expected.view(np.uint16), chunks=(2,))
+    file = tmp_path / "w" / document
+    file.write_text(json.dumps(json.loads(file.read_text()) | {field: "bfloat16", "fill_value": 0.25}))
+    expected[2:] = 0.25
+    assert_same(nbkit.load_weights(tmp_path), {"w": expected})
+
+
 def test_a_group_by_others_raises_once_it_was_written_to_or_is_damaged(tmp_path):
     array = zarr.open_group(tmp_path).create_array("w", data=np.ones(4))
     store = nbkit.open_weights(tmp_path)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-_MODULES = ("errors", "optim", "widgets", "zoo")
+_MODULES = ("errors", "export", "optim", "widgets", "zoo")
 
 _HOMES = {
     "Device": "tensors._device",
@@ -48,6 +48,7 @@ __all__ = sorted([*_HOMES, *_MODULES])
 
 if TYPE_CHECKING:
     from nbkit import errors as errors
+    from nbkit import export as export
     from nbkit import optim as optim
     from nbkit import widgets as widgets
     from nbkit import zoo as zoo

@@ -1,0 +1,88 @@
+"""Running a candidate beside its source: does it load, how far off is it, and how long does it take."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from nbkit.analysis._measures import ErrorMeter, Errors
+from nbkit.export._data import Feed
+from nbkit.graph import _wire
+from nbkit.graph._model import Model
+from nbkit.graph._write import _tensor_fields
+from nbkit.runtime._binding import Runner
+from nbkit.runtime._compile import Target, compile_model
+
+_FEWEST_RUNS, _MOST_RUNS = 3, 30
+_TIMING_SECONDS = 0.25
+
+
+def compile_trial(model: Model, target: Target, *, tensorrt: bool) -> Runner:
+    """Outside every cache. For TensorRT the graph is computed as it reads, not by ONNX Runtime's integer kernels."""
+
+    def as_it_reads(options: Any) -> None:
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+
+    return compile_model(model, target, as_it_reads if tensorrt else None)
+
+
+def errors_between(references: Iterable[Feed], others: Iterable[Feed]) -> dict[str, Errors]:
+    """Each output's errors over all batches. Outputs whose shapes differ are infinitely far apart."""
+    meters: defaultdict[str, ErrorMeter] = defaultdict(ErrorMeter)
+    for reference, other in zip(references, others, strict=True):
+        for name, expected in reference.items():
+            ours, theirs = _as_array(expected), _as_array(other[name])
+            meters[name].add(*((ours, theirs) if ours.shape == theirs.shape else (np.zeros(1), np.full(1, np.nan))))
+    return {name: meter.errors() for name, meter in meters.items()}
+
+
+def worst(errors: Mapping[str, Errors]) -> float:
+    return max((each.relative_l2 for each in errors.values()), default=0.0)
+
+
+def latency_ms(runner: Runner, feed: Feed) -> float:
+    """The median of a few runs. The runner has run before."""
+    times: list[float] = []
+    while len(times) < _FEWEST_RUNS or (len(times) < _MOST_RUNS and sum(times) < _TIMING_SECONDS):
+        start = time.perf_counter()
+        runner.run(feed)
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times)
+
+
+def file_size(model: Model) -> int:
+    """The bytes of its ONNX file, without reading a large weight."""
+    skeleton = model._parts.skeleton
+    fields = _tensor_fields(model._parts.weights, "", {})
+    bare = skeleton.graph.ByteSize()
+    graph = bare + sum(len(head) + (tail.nbytes if tail else 0) for head, tail in fields)
+    framing = len(_wire.prefix(_wire.MODEL_GRAPH, graph)) - len(_wire.prefix(_wire.MODEL_GRAPH, bare))
+    return int(skeleton.ByteSize() - bare + graph + framing)
+
+
+def checker_complaint(model: Model, source: Model) -> str | None:
+    """What ONNX's checker says against the model. Its shapes count too, unless the source's were wrong already."""
+    if (complaint := _check(model, full=True)) and _check(source, full=True):
+        return _check(model, full=False)
+    return complaint
+
+
+def _check(model: Model, *, full: bool) -> str | None:
+    try:
+        onnx.checker.check_model(model._parts.outline(), full_check=full)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def _as_array(value: Any) -> Any:
+    """A sequence or a map as one row."""
+    if isinstance(value, Mapping):
+        return np.array([value[key] for key in sorted(value)])
+    if isinstance(value, Sequence):
+        return np.concatenate([_as_array(item).reshape(-1) for item in value] or [np.zeros(0)])
+    return np.zeros(0) if value is None else value

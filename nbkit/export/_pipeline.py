@@ -1,0 +1,213 @@
+"""`preview` and `save`."""
+
+import math
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from nbkit.analysis._job import repeatable
+from nbkit.analysis._measures import Errors, format_error
+from nbkit.analysis._shapes import tensor_shapes
+from nbkit.display._progress import ProgressOption, Tracker
+from nbkit.display._text import list_names
+from nbkit.errors import ArgumentTypeError, ModelError, RunError
+from nbkit.export._config import Config, OnnxConfig, TensorRTConfig
+from nbkit.export._data import Batches, Feed, gather
+from nbkit.export._judge import checker_complaint, compile_trial, errors_between, file_size, latency_ms, worst
+from nbkit.export._layers import list_layers
+from nbkit.export._planning import Job, Plan, make_plan
+from nbkit.export._prepare import finalize
+from nbkit.export._preview import Preview, check_path
+from nbkit.export._tensorrt._builder import require_builder
+from nbkit.export._tensorrt._memory import MemoryEstimate, peak_activation_bytes
+from nbkit.export._tensorrt._profile import Profile, derive_profile, example_dims, with_fixed_shapes
+from nbkit.export._tensorrt._verdict import check_support
+from nbkit.graph._model import Model
+from nbkit.graph._sources import Source
+from nbkit.runtime._binding import Runner
+from nbkit.runtime._compile import compile_model
+from nbkit.runtime._session import Session, require_session
+
+# How far past `max_error` inputs that did not spend it may go.
+BUDGET_SLACK = 1.2
+_LARGE_ERROR = 0.1
+
+
+def preview(
+    model: Source,
+    config: Config,
+    inputs: Batches = None,
+    *,
+    calibration: Batches = None,
+    session: Session | None = None,
+    progress: ProgressOption = True,
+) -> Preview:
+    """Make the export in memory, and measure it. What stands in its way is in `problems`, and is not raised.
+
+    Args:
+        inputs: What the error and the latency are measured on: a batch, or a list of batches.
+        calibration: What sets int8's scales and spends `max_error`. Without it int8 is dynamic.
+        session: Gives the backend. Its cache and its counters stay as they are.
+    """
+    _check_config(config)
+    session = require_session(session)
+    if session._closed:
+        raise RunError("this session is closed. Make a new one with nbkit.Session().")
+    source = session._open(model)
+    dims = example_dims(source, config) if isinstance(config, TensorRTConfig) else {}
+    job = Job(config, gather(source, inputs, calibration, dims), repeatable(session._target), progress, [], [])
+    start = partial(compile_trial, target=job.target, tensorrt=job.tensorrt)
+    before = _run_source(source, job)
+    plan = make_plan(source, job, before.tuning, start)
+    shown = {**job.data.scoring[0], **next(iter(before.scoring), {})}
+    exported = finalize(plan.lowered.model, {name: x.ndim for name, x in shown.items() if isinstance(x, np.ndarray)})
+    errors, latency = _score(exported, plan, job, before.scoring, start) if before.scoring else ({}, None)
+    memory = checked_by = None
+    if isinstance(config, TensorRTConfig):
+        memory = _estimate_memory(plan, job, config, before)
+        if not config.dynamic_shapes:
+            exported = with_fixed_shapes(exported, before.profile.dims)
+        with Tracker(progress, "Checking what TensorRT takes", None):
+            rejected, checked_by = check_support(exported)
+        job.problems.extend(rejected)
+    if complaint := checker_complaint(exported, source):
+        job.problems.append(f"ONNX's checker rejects the model: {complaint}")
+    return Preview(
+        config=config,
+        model=exported,
+        problems=job.problems,
+        notes=job.notes,
+        layers=list_layers(
+            plan.groups, plan.layouts, plan.lowering, plan.lowered, plan.search.sensitivities if plan.search else {}
+        ),
+        errors=errors,
+        scored_on=job.data.scored_on,
+        simulated=plan.lowered.simulation is not None,
+        size_bytes=file_size(exported),
+        source_size_bytes=file_size(source),
+        latency_ms=latency,
+        source_latency_ms=before.latency_ms,
+        backend=session.backend,
+        trials=plan.search.trials if plan.search else [],
+        dims=before.profile.dims,
+        memory=memory,
+        _source=source,
+        _checked_by=checked_by,
+    )
+
+
+def save(
+    model: Source,
+    path: str | os.PathLike[str],
+    config: Config,
+    inputs: Batches = None,
+    *,
+    calibration: Batches = None,
+    session: Session | None = None,
+    progress: ProgressOption = True,
+) -> Preview:
+    """`preview`, and then write the `.onnx` file or build the `.plan`. Returns the preview, with `files`.
+
+    If there is any problem it raises, and earlier files stay as they were.
+    """
+    _check_config(config)
+    check_path(path, config)
+    if isinstance(config, TensorRTConfig):
+        require_builder()
+    made = preview(model, config, inputs, calibration=calibration, session=session, progress=progress)
+    return made.save(path, progress=progress)
+
+
+def _check_config(config: object) -> None:
+    if not isinstance(config, OnnxConfig | TensorRTConfig):
+        raise ArgumentTypeError(f"config must be an export.OnnxConfig or an export.TensorRTConfig, not {config!r}.")
+
+
+@dataclass
+class _Before:
+    """All that is needed of the source, so that it is compiled once and freed before the export is."""
+
+    scoring: list[Feed] = field(default_factory=list)
+    tuning: list[Feed] | None = None
+    latency_ms: float | None = None
+    profile: Profile = field(default_factory=lambda: Profile({}))
+
+
+def _run_source(source: Model, job: Job) -> _Before:
+    data, before, run = job.data, _Before(), None
+    tuning = data.tuning if job.config.max_error is not None and data.tuning is not data.scoring else []
+    try:
+        with Tracker(job.progress, "Running the source", len(data.scoring) + len(tuning), "batch") as tracker:
+            runner, outputs = compile_model(source, job.target), []
+            for batch in (*data.scoring, *tuning):
+                outputs.append(runner.run(batch))
+                tracker.advance()
+    except (ModelError, RunError) as error:
+        if isinstance(error, RunError) and data.scored_on != "example":
+            raise
+        advice = " Pass inputs= that it runs on." * isinstance(error, RunError)
+        job.problems.append(f"The export cannot be checked, because the source does not run: {error}{advice}")
+    else:
+        scoring, run = outputs[: len(data.scoring)], runner.run
+        before = _Before(scoring, outputs[len(scoring) :] or scoring, latency_ms(runner, data.scoring[0]))
+    if isinstance(job.config, TensorRTConfig):
+        before.profile = derive_profile(source, job.config, run, job.progress)
+        job.problems.extend(before.profile.problems)
+        job.notes.extend(before.profile.notes)
+    return before
+
+
+def _score(
+    exported: Model, plan: Plan, job: Job, references: list[Feed], start: Callable[[Model], Runner]
+) -> tuple[dict[str, Errors], float | None]:
+    batches, simulation = job.data.scoring, plan.lowered.simulation
+    try:
+        with Tracker(job.progress, "Measuring the export", len(batches) * (2 if simulation else 1), "batch") as tracker:
+
+            def errors_of(runner: Runner) -> dict[str, Errors]:
+                return errors_between(references, (tracker.advance() or runner.run(batch) for batch in batches))
+
+            simulated = errors_of(start(simulation)) if simulation else {}
+            errors = errors_of(runner := start(exported))
+            latency = latency_ms(runner, batches[0])
+    except (ModelError, RunError) as error:
+        job.problems.append(f"The export does not run: {error}")
+        return {}, None
+    errors = {name: max(simulated.get(name, real), real, key=lambda e: e.relative_l2) for name, real in errors.items()}
+    _weigh(errors, plan, job)
+    return errors, latency
+
+
+def _weigh(errors: dict[str, Errors], plan: Plan, job: Job) -> None:
+    error, budget = worst(errors), job.config.max_error
+    if caveat := job.data.caveat(budgeted=plan.search is not None):
+        job.notes.insert(0, caveat)
+    if broken := [name for name, each in errors.items() if math.isinf(each.relative_l2)]:
+        job.problems.append(
+            f"The export breaks {list_names(broken)}: it gives NaN, infinity or another shape where the source does "
+            "not. Choose a higher precision, or set max_error."
+        )
+    elif budget is None:
+        if error > _LARGE_ERROR:
+            job.notes.append(f"The error is {error:.0%}. Check the results on your task, or limit it with max_error=.")
+    elif error > budget and (plan.search is None or plan.search.met):
+        over = f"The error is {format_error(error)}, over max_error={budget:g}"
+        if plan.search is None:
+            job.problems.append(f"{over}, which cannot be met: no layer can be kept in a higher precision.")
+        elif error > BUDGET_SLACK * budget:
+            job.problems.append(f"{over}, though the calibration data met it. Calibrate on more data like the inputs.")
+        else:
+            job.notes.append(f"{over}, but within the {BUDGET_SLACK} times that is allowed for unseen inputs.")
+
+
+def _estimate_memory(plan: Plan, job: Job, config: TensorRTConfig, before: _Before) -> MemoryEstimate:
+    model, activations = plan.lowering.model, None
+    if before.scoring and not before.profile.problems:
+        with suppress(RunError), Tracker(job.progress, "Estimating memory", None):
+            shapes_on = partial(tensor_shapes, model, target=job.target)
+            activations = peak_activation_bytes(model, plan.groups, plan.lowered, before.profile, shapes_on)
+    return MemoryEstimate(sum(plan.lowered.weight_bytes.values()), activations, config.workspace_mb << 20)

@@ -1,0 +1,142 @@
+"""From a model and a config to the graph that is exported, with a word on each decision."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from nbkit.analysis._measures import format_error
+from nbkit.analysis._shapes import Layout, tensor_shapes
+from nbkit.display._progress import ProgressOption, Tracker
+from nbkit.display._text import list_names, plural
+from nbkit.errors import ModelError
+from nbkit.export._budget import Search, spend
+from nbkit.export._config import Config, OnnxConfig, TensorRTConfig, integer_bits, uses_half
+from nbkit.export._data import Data, Feed
+from nbkit.export._draft import key_of
+from nbkit.export._lowering import Lowered, Lowering
+from nbkit.export._overflow import plan_half
+from nbkit.export._patterns import Group, group_nodes
+from nbkit.export._prepare import at_opset, tidy
+from nbkit.export._quantize import Quantizer
+from nbkit.export._ranges import float_names, measure_ranges
+from nbkit.export._sites import find_sites
+from nbkit.graph._model import Model
+from nbkit.graph._spec import spec_of
+from nbkit.graph._walk import subgraphs
+from nbkit.graph._weight import is_float
+from nbkit.runtime._binding import Runner
+from nbkit.runtime._compile import Target
+
+# The first opsets with scales for each channel, with fp16 scales, and with blocks of int4.
+_INT8_OPSET, _HALF_SCALES_OPSET, _INT4_OPSET = 13, 19, 21
+_OLDEST_TENSORRT_OPSET = 9
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every step of one export is given. Steps add to `problems` and `notes`."""
+
+    config: Config
+    data: Data
+    target: Target
+    progress: ProgressOption
+    problems: list[str]
+    notes: list[str]
+
+    @property
+    def tensorrt(self) -> bool:
+        return isinstance(self.config, TensorRTConfig)
+
+
+@dataclass(frozen=True)
+class Plan:
+    groups: list[Group]
+    layouts: Mapping[str, Layout]
+    lowering: Lowering
+    lowered: Lowered
+    search: Search | None
+
+
+def make_plan(source: Model, job: Job, references: Sequence[Feed] | None, start: Callable[[Model], Runner]) -> Plan:
+    """`references` are the source's outputs on the tuning data, or None where it does not run and so stays as it is."""
+    config, first = job.config, job.data.scoring[0]
+    lowers = references is not None and config.precision != "fp32"
+    if job.tensorrt and integer_bits(config) == 8 and not job.data.calibrated:
+        lowers = False
+        job.problems.append(
+            "int8 for TensorRT needs calibration data: it takes fixed scales only, and scales from random inputs would "
+            "ruin the model. Pass calibration= with real inputs, or choose fp16 or int4."
+        )
+    with Tracker(job.progress, "Preparing the graph", 3) as tracker:
+        opset = _choose_opset(source, job, lowers)
+        try:
+            model = at_opset(source, opset, lambda each: _layouts(each, first, job, references))
+        except ModelError as error:
+            job.problems.append(f"The export needs opset {opset}, but {error}")
+            model, lowers = source, False
+        tracker.advance()
+        optimize = config.optimize if isinstance(config, OnnxConfig) else True
+        if optimize or lowers:
+            model = tidy(model, job.notes, optimize=optimize)
+        tracker.advance()
+        layouts = _layouts(model, first, job, references)
+        groups = group_nodes(model, _non_floats(model, layouts))
+        tracker.advance()
+    lowering = _lowering(model, groups, layouts, job) if lowers else Lowering(model, groups, (), None, None)
+    if config.max_error is None or references is None or not lowering.units:
+        return Plan(groups, layouts, lowering, lowering.build(), None)
+    search = spend(lowering, config.max_error, job.data.tuning, references, start, job.progress)
+    if not search.met:
+        job.problems.append(
+            f"max_error={config.max_error:g} cannot be met in {config.precision}: with all layers but one in higher "
+            f"precision, the error is {format_error(search.trials[-1].error)}. Raise it, or choose a higher precision."
+        )
+    return Plan(groups, layouts, lowering, search.chosen, search)
+
+
+def _choose_opset(source: Model, job: Job, lowers: bool) -> int:
+    config, needed = job.config, _OLDEST_TENSORRT_OPSET if job.tensorrt else 0
+    if lowers and (bits := integer_bits(config)):
+        needed = _INT4_OPSET if bits == 4 else _HALF_SCALES_OPSET if job.tensorrt and uses_half(config) else _INT8_OPSET
+    wanted = (config.opset if isinstance(config, OnnxConfig) else None) or source.opset
+    if wanted < needed:
+        job.notes.append(f"The opset is raised from {wanted} to {needed}, which this export needs.")
+    return max(wanted, needed)
+
+
+def _layouts(model: Model, feed: Feed, job: Job, references: Sequence[Feed] | None) -> dict[str, Layout]:
+    return {} if references is None else tensor_shapes(model, feed, job.target)
+
+
+def _non_floats(model: Model, layouts: Mapping[str, Layout]) -> set[str]:
+    dtypes = {name: each.dtype for name, each in layouts.items()}
+    dtypes = dtypes or {name: dtype for name, value in model._types.items() if (dtype := spec_of(value).dtype)}
+    return {name for name, dtype in dtypes.items() if not is_float(dtype)}
+
+
+def _lowering(model: Model, groups: list[Group], layouts: Mapping[str, Layout], job: Job) -> Lowering:
+    bits, half = integer_bits(job.config), uses_half(job.config)
+    sites = find_sites(model) if bits else {}
+    operands = {site.node.input[0] for each in sites.values() for site in each if bits == 8}
+    ranges, quantizer, plan = {}, None, None
+    if half or operands:
+        ranges = measure_ranges(model, layouts, job.data, job.target, quantized=operands, progress=job.progress)
+    if bits:
+        quantizer = Quantizer(model, sites, ranges, bits, static=job.data.calibrated, half=half, tensorrt=job.tensorrt)
+        job.notes.extend(f"{name!r} is not quantized: {reason}." for name, reason in quantizer.refused.items())
+        if not quantizer.sites:
+            job.notes.append(
+                f"Nothing is in int{bits}: no fp32 weight of a matrix multiply, convolution or lookup fits."
+            )
+    if half:
+        norms = [group for group in groups if group.kind == "normalization" and len(group.nodes) > 1]
+        normalizing = {key_of(node) for group in norms for node in group.nodes}
+        plan = plan_half(model, layouts, ranges, normalizing)
+        nodes = model._parts.skeleton.graph.node
+        if unsafe := [node.name or key_of(node) for node in nodes if key_of(node) in plan.kept.keys() - normalizing]:
+            count, names = plural(len(unsafe), "node"), list_names(unsafe, 3)
+            job.notes.append(f"fp16 would overflow or underflow in {count}, kept in fp32: {names}.")
+        if any(any(subgraphs(node)) for node in nodes):
+            job.notes.append("The nodes inside If, Loop and Scan stay in fp32, as their ranges cannot be seen.")
+        elif not plan.narrow:
+            job.notes.append("Nothing is moved to fp16: no fp32 node can be.")
+    return Lowering(model, groups, float_names(layouts), quantizer, plan)

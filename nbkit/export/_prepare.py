@@ -1,0 +1,119 @@
+"""The fp32 graph that every export starts from: flat, tidy and at the right opset."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import onnx_ir as ir
+from onnx import ModelProto, NodeProto, helper
+from onnx_ir.passes import common as passes
+
+from nbkit.analysis._shapes import Layout
+from nbkit.export._draft import key_of
+from nbkit.graph._model import Model
+from nbkit.graph._opset import convert_opset, inline_functions
+from nbkit.graph._parts import Parts
+from nbkit.graph._walk import nested_nodes
+from nbkit.graph._weight import onnx_type
+
+# Before this opset, Softmax flattened its input. The converter spells that out unless it knows the input's rank.
+_PLAIN_SOFTMAX_OPSET = 13
+# The first with notes on nodes. onnx stamps its newest on every model, and older runtimes refuse that.
+_IR_VERSION = 10
+
+
+def at_opset(model: Model, opset: int, shapes_of: Callable[[Model], Mapping[str, Layout]]) -> Model:
+    """`shapes_of` gives the shape of each tensor of a model, by running it."""
+    model = model._with_parts(inline_functions(model._parts))
+    proto = model._parts.copy_skeleton()
+    scores = [node.input[0] for node in proto.graph.node if node.op_type in ("Softmax", "LogSoftmax")]
+    described = len(proto.graph.value_info)
+    if scores and model.opset < _PLAIN_SOFTMAX_OPSET <= opset:
+        layouts = shapes_of(model)
+        for name in (layouts.keys() & scores) - {value.name for value in (*proto.graph.input, *proto.graph.value_info)}:
+            dtype, rank = onnx_type(layouts[name].dtype), len(layouts[name].shape)
+            proto.graph.value_info.append(helper.make_tensor_value_info(name, dtype, [None] * rank))
+    parts = convert_opset(Parts(proto, model._parts.weights), opset)
+    converted = parts.copy_skeleton()
+    del converted.graph.value_info[described:]
+    return model._with_parts(Parts(converted, parts.weights))
+
+
+def tidy(model: Model, notes: list[str], *, optimize: bool) -> Model:
+    """The model with every constant as a weight. If it cannot be optimized, `notes` gets the reason."""
+    graph = model._to_ir()
+    if optimize:
+        from onnxscript import optimizer
+
+        try:
+            with _quiet("onnxscript"), _quiet("onnx_ir"):
+                optimizer.optimize_ir(graph, should_fold=_should_fold)
+        except Exception as error:  # The optimizer raises whatever its rules do, on graphs that are valid.
+            graph = model._to_ir()
+            notes.append(f"The graph is not optimized, because onnxscript failed on it: {error}")
+    for step in (
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        passes.IdentityEliminationPass(),
+        passes.RemoveUnusedNodesPass(),
+        passes.TopologicalSortPass(),
+    ):
+        step(graph)
+    parts = model._with_ir(graph)._parts
+    _restore(parts.skeleton, model._parts.constant_skeleton())
+    return model._with_parts(parts)
+
+
+def finalize(model: Model, ranks: Mapping[str, int]) -> Model:
+    """Fill in what ONNX's checker asks for and runtimes do without. `ranks` are those of the outputs."""
+    proto = model._parts.constant_skeleton()
+    needed = helper.find_min_ir_version_for(list(proto.opset_import), ignore_unknown=True)
+    proto.ir_version = max(needed, min(proto.ir_version, _IR_VERSION))
+    proto.graph.name = proto.graph.name or model.name
+    for value in (*proto.graph.input, *proto.graph.output):
+        if value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape") and value.name in ranks:
+            value.type.tensor_type.shape.SetInParent()
+            for _ in range(ranks[value.name]):
+                value.type.tensor_type.shape.dim.add()
+    return model._with_parts(Parts(proto, model._parts.weights))
+
+
+def _should_fold(node: ir.Node) -> bool | None:
+    # A weight that is stored in a narrow type and cast would grow.
+    source = node.inputs[0] if node.op_type == "Cast" and node.inputs else None
+    tensor = source.const_value if source is not None else None
+    return False if tensor is not None and tensor.dtype.bitwidth < 32 and tensor.size > 64 else None
+
+
+@contextmanager
+def _quiet(name: str) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _restore(proto: ModelProto, source: ModelProto) -> None:
+    """Give back the signature, and the names and the modules of the nodes that the optimizer made anew."""
+    graph = proto.graph
+    tensors = {name for node in graph.node for name in node.output} - {value.name for value in graph.output}
+    for field in ("input", "output", "value_info"):
+        declared = [v for v in getattr(source.graph, field) if field != "value_info" or v.name in tensors]
+        graph.ClearField(field)
+        getattr(graph, field).extend(declared)
+    originals = {key_of(node): node for node in nested_nodes(source.graph.node)}
+    names = {node.name for node in originals.values()}
+    present = {node.name for node in nested_nodes(graph.node)}
+    readers: dict[str, NodeProto] = {}
+    for node in reversed(list(nested_nodes(graph.node))):
+        original, reader = originals.get(key_of(node)), readers.get(key_of(node))
+        if node.name not in names and (model := original or reader):
+            if original is None or original.name in present:
+                node.name = f"{model.name}_{node.name}"
+            elif original.name:
+                node.name = original.name
+            node.ClearField("metadata_props")
+            node.metadata_props.extend(model.metadata_props)
+        readers.update(dict.fromkeys(node.input, node))

@@ -1,0 +1,1 @@
+"""What TensorRT would make of a model, and building its engine."""

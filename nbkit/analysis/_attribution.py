@@ -6,7 +6,7 @@ own making is a step towards the kernel that reads them, and the two form a grou
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from onnx import GraphProto, NodeProto
@@ -37,7 +37,11 @@ class Attribution:
 
 
 def attribute(tagged: Tagged, optimized: GraphProto, ran: Collection[Key]) -> Attribution:
-    kernels = dict(_kernels(optimized, (), ran))
+    """`ran` lists the kernels in the order of their first calls."""
+    names: defaultdict[Key, list[str]] = defaultdict(list)
+    for key in ran:
+        names[key[:-1]].append(key[-1])
+    kernels = dict(_kernels(optimized, (), names))
     readers = defaultdict(list)
     for index, node in enumerate(tagged.nodes):
         for name in node.inputs:
@@ -72,6 +76,9 @@ def attribute(tagged: Tagged, optimized: GraphProto, ran: Collection[Key]) -> At
                 if writer := writers.get((key[:-1], name)):
                     group_of.setdefault(writer, group)
     for key in kernels:
+        # ORT expands some operators into a loop, whose body then has no node of the user's.
+        if key not in group_of and key[:-1] in group_of:
+            group_of[key] = group_of[key[:-1]]
         if key in group_of and key not in layout:
             group_of[key].kernels.append(key)
     return Attribution(groups, layout)
@@ -90,10 +97,19 @@ def attribute_by_name(tagged: Tagged, ran: Collection[Key], compiled: Sequence[K
     return Attribution([group for group in groups if group.nodes], {key for key in ran if key[-1].startswith("Memcpy")})
 
 
-def _kernels(graph: GraphProto, path: Key, ran: Collection[Key]) -> Iterator[tuple[Key, NodeProto]]:
+def _kernels(graph: GraphProto, path: Key, ran: Mapping[Key, list[str]]) -> Iterator[tuple[Key, NodeProto]]:
+    called = ran.get(path, [])
+    known, named = set(called), {node.name for node in graph.node}
+    # The kernels of an operator that ORT expands have no names. Its trace calls them `Mul_7`, by a number that the
+    # saved graph lacks, but they are saved in the order that they run.
+    unnamed = defaultdict(list)
+    for name in reversed(called):
+        if name not in named:
+            unnamed[name.rpartition("_")[0]].append(name)
     for node in graph.node:
-        if (key := (*path, node.name)) in ran:
-            yield key, node
+        name = node.name or (unnamed[node.op_type] or [""]).pop()
+        if name in known:
+            yield (key := (*path, name)), node
             # ORT's own names repeat between the branches of an If. The branch that ran comes last, and so wins.
             branches = [list(_kernels(inner, key, ran)) for inner in subgraphs(node)]
             for branch in sorted(branches, key=len):
@@ -106,7 +122,7 @@ def _is_layout_copy(tagged: Tagged, kernel: NodeProto) -> bool:
     named = tagged.number_in(kernel.name)
     stands_for = [*_written(tagged, kernel.output), *([] if named is None else [named])]
     inserted = all(tagged.nodes[index].op_type != kernel.op_type for index in stands_for)
-    return inserted and not kernel.name.startswith("_inlfunc")
+    return inserted and bool(kernel.name) and not kernel.name.startswith("_inlfunc")
 
 
 def _anchors(tagged: Tagged, kernel: NodeProto, readers: dict[str, list[int]]) -> list[int]:

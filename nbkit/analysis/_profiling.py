@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -45,18 +46,21 @@ def profile(
     Args:
         model: A `Model`, or anything that `load_model` opens.
         inputs: By default the model's example inputs.
-        runs: How many to time with the profiler off, and again with it on. Two more before each are not counted.
+        runs: How many to time with the profiler off, and again with it on, where a very large model gets fewer.
+            Two more before each are not counted.
         session: Gives the backend, the threads and the seed. Its cache and counters are left alone.
     """
     runs = whole_number("runs", runs, 1)
     job = open_job(model, inputs, session)
     tagged = Tagged(job.model)
-    profiled_runs = max(1, min(runs, _EVENT_BUDGET // max(1, len(tagged.nodes)) - WARM_UP_RUNS))
-    with Tracker(progress, "Profiling", runs + profiled_runs + 2 * WARM_UP_RUNS + 1, "run") as tracker:
-        latencies = time_runs(compile_model(job.model, job.target), job.inputs, runs, tracker)
-        tally, optimized, profiled = _run_profiled(job, tagged, profiled_runs, tracker)
+    with Tracker(progress, "Timing", WARM_UP_RUNS + runs + 1, "run") as tracker, tagged.plain_errors():
+        latencies = time_runs(compile_model(tagged.model, job.target), job.inputs, runs, tracker)
         observed = observe(tagged, job.inputs, job.target)
         tracker.advance()
+    events = sum(calls.total() for calls in observed.calls.values())
+    profiled_runs = max(1, min(runs, _EVENT_BUDGET // max(1, events) - WARM_UP_RUNS))
+    with Tracker(progress, "Profiling", WARM_UP_RUNS + profiled_runs, "run") as tracker:
+        tally, optimized, profiled = _run_profiled(job, tagged, profiled_runs, tracker)
     arguments = {key: event.details() for key, event in tally.examples.items()}
     details = {key: (each["op_name"], each["provider"]) for key, each in arguments.items()}
     if optimized is None:
@@ -103,7 +107,7 @@ def _run_profiled(
         return Tally(read_runs(trace), WARM_UP_RUNS), saved and read_file(saved).skeleton.graph, times
 
 
-def _save_graph(path: object, options: Any) -> None:
+def _save_graph(path: Path | None, options: Any) -> None:
     if path:
         options.optimized_model_filepath = str(path)
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights.bin")

@@ -22,7 +22,8 @@ from nbkit.analysis._tagged import Tagged
 from nbkit.backends._table import BACKENDS
 from nbkit.graph._model import Model
 from nbkit.graph._weight import numpy_dtype
-from nbkit.runtime._compile import Target
+from nbkit.runtime._binding import Runner
+from nbkit.runtime._compile import Target, compile_model
 
 _INPUTS, _OUTPUTS = (re.compile(rf'"{side}_type_shape" *: *(\[(?:{{.*?}})?\])') for side in ("input", "output"))
 _TYPE_CODES = {name.lower(): code for name, code in TensorProto.DataType.items()}
@@ -74,7 +75,7 @@ def observe(tagged: Tagged, inputs: Mapping[str, Any], target: Target) -> Observ
         target = replace(target, backend=BACKENDS["cpu"], device_index=0)
     layouts = {name: Layout(weight.shape, weight.dtype) for name, weight in tagged.model._parts.weights.items()}
 
-    def run_once(runner: Any) -> None:
+    def run_once(runner: Runner) -> None:
         values = {**runner.checker.inputs(inputs), **runner.run(inputs)}
         layouts.update({name: Layout(x.shape, x.dtype) for name, x in values.items() if isinstance(x, np.ndarray)})
 
@@ -90,6 +91,12 @@ def observe(tagged: Tagged, inputs: Mapping[str, Any], target: Target) -> Observ
             for name, layout in zip((*node.outputs, *node.inputs), written + read, strict=True):
                 if layout and name not in layouts and name in tagged.producers:
                     layouts[name] = layout
+    silent = (node for at, node in enumerate(tagged.nodes) if at not in calls and node.op_type != "Constant")
+    # Between two expanded operators, a tensor shows in no event at all.
+    unseen = [name for node in silent if not node.nested for name in node.outputs if name and name not in layouts]
+    if unseen and run.complete:
+        with tagged.plain_errors():
+            run_once(compile_model(tagged.model.with_outputs(unseen), repeatable(target), as_written))
     _restore_half_precision(tagged, layouts)
     return Observed(layouts, calls, run.complete)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 
-from nbkit.analysis._job import as_written, repeatable
+from nbkit.analysis._job import as_written, repeatable, with_distinct_names
 from nbkit.analysis._shapes import Layout, tensor_shapes
 from nbkit.display._progress import ProgressOption, Tracker
 from nbkit.graph._model import Model
@@ -40,7 +40,7 @@ def visit_tensors(
     Values are host arrays, or lists and dicts for sequences and maps; do not write to them. Those of `Constant` nodes
     are left out, and with `names` so are all others. Random operators draw the same numbers on every visit.
     """
-    proto = model._parts.constant_skeleton()
+    proto = with_distinct_names(model)._parts.constant_skeleton()
     _seed_random_nodes(proto, repeatable(target).seed or 0, model.opset)
     constants = {node.output[0]: node for node in proto.graph.node if node.op_type == "Constant"}
     everything = list(proto.graph.node)
@@ -117,7 +117,7 @@ def _stretch_model(
         [*(constants[name] for name in needed if name in constants), *nodes],
         model.name,
         [_declare_input(model, name, live.get(name)) for name in fed],
-        [_declare_output(name, layouts.get(name)) for name in outputs],
+        [_declare_output(model, name, layouts.get(name)) for name in outputs],
         sparse_initializer=[sparse[name] for name in needed if name in sparse],
     )
     proto = ModelProto(
@@ -138,6 +138,8 @@ def _declare_input(model: Model, name: str, value: Any) -> ValueInfoProto:
     return model._types.get(name) or ValueInfoProto(name=name)
 
 
-def _declare_output(name: str, layout: Layout | None) -> ValueInfoProto:
-    """ORT works out the types itself, but a runner has to know of those that NumPy lacks."""
-    return helper.make_tensor_value_info(name, onnx_type(layout.dtype), None) if layout else ValueInfoProto(name=name)
+def _declare_output(model: Model, name: str, layout: Layout | None) -> ValueInfoProto:
+    """ORT works out the types itself, but a runner has to know of sequences, and of types that NumPy lacks."""
+    if layout:
+        return helper.make_tensor_value_info(name, onnx_type(layout.dtype), None)
+    return model._types.get(name) or ValueInfoProto(name=name)

@@ -1,0 +1,195 @@
+import json
+import pickle
+import sys
+import tempfile
+
+import numpy as np
+import pytest
+
+import nbkit
+from nbkit.analysis import _events, _peaks
+from nbkit.analysis._kernels import Tally
+from nbkit.display._charts import to_png
+from nbkit.errors import ArgumentError, InputError, RunError
+from tests.analysis.graphs import loop, rows, stack
+from tests.models import HOSTILE, hostile, linear, parsed
+
+ANALYSES = {
+    "profile": lambda model, *args, **options: nbkit.profile(model, *args, runs=2, **options),
+    "sweep": lambda model, *args, **options: nbkit.sweep(model, *args, runs=1, threads=1, **options),
+    "trace": nbkit.trace,
+    "compare": lambda model, *args, **options: nbkit.compare(model, model, *args, **options),
+}
+each_analysis = pytest.mark.parametrize("analyse", ANALYSES.values(), ids=ANALYSES)
+
+
+@pytest.fixture(scope="module")
+def profile():
+    return nbkit.profile(stack(), rows(64), runs=7, session=nbkit.Session(backend="cpu"))
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return tmp_path
+
+
+def test_latency_is_the_median_of_the_runs_after_warm_up(profile):
+    assert len(profile.latencies_ms) == 7
+    assert profile.latency_ms == sorted(profile.latencies_ms)[3] <= profile.p95_ms <= profile.p99_ms
+    assert not profile.truncated
+    assert {kernel.calls for kernel in profile.kernels} == {1}
+
+
+def test_warm_up_and_a_cut_run_are_left_out_of_the_means():
+    def run(microseconds, complete=True):
+        return _events.Run(0, microseconds, [_events.Event("k", 0, microseconds, [], "")], complete)
+
+    tally = Tally([run(9000), run(900), run(10), run(20), run(1, complete=False)], warm_up=2)
+    assert (tally.runs, tally.microseconds["k",], tally.complete_runs) == (2, 30, 4)
+
+
+@pytest.mark.parametrize(("share", "said"), [(0.9, "whole runs"), (0.1, "the start of one run")])
+def test_a_cut_trace_is_noticed(monkeypatch, session, share, said):
+    def record_and_cut(*arguments):
+        path = _events.record(*arguments)
+        lines = path.read_text().splitlines(keepends=True)
+        path.write_text("".join(lines[: int(share * len(lines))]))
+        return path
+
+    monkeypatch.setattr("nbkit.analysis._profiling.record", record_and_cut)
+    cut = nbkit.profile(loop(20, side=4), runs=4, session=session)
+    assert cut.truncated
+    assert any(said in note for note in cut.notes)
+    assert len(cut.latencies_ms) == 4
+    assert "cut its trace" in cut._repr_html_()
+
+
+def test_the_saved_trace_has_every_call_inside_its_run(profile, tmp_path):
+    path = profile.save(tmp_path / "new folder" / "trace.json")
+    events = [event for event in json.loads(path.read_text())["traceEvents"] if event["ph"] == "X"]
+    runs, calls = ([event for event in events if (event["cat"] == "run") == which] for which in (True, False))
+    assert (len(runs), len(calls)) == (7, 7 * len(profile.kernels))
+    assert all(any(0 <= call["ts"] - run["ts"] <= run["dur"] - call["dur"] + 1 for run in runs) for call in calls)
+    assert sum(call["dur"] for call in calls) / 7000 == pytest.approx(sum(k.mean_ms for k in profile.kernels))
+    assert "net.block.1.up" in {call["args"]["module"] for call in calls}
+
+
+def test_rows_convert_to_a_dataframe(profile, monkeypatch):
+    frame = profile.kernels.to_pandas()
+    assert {"name", "op_type", "provider", "mean_ms", "source_nodes", "flops"} <= set(frame.columns)
+    assert frame.flops.sum() == profile.flops
+    assert profile.by("op")[:1].to_pandas().share.tolist() == [profile.by("op")[0].share]
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(ImportError, match="pip install pandas"):
+        profile.kernels.to_pandas()
+
+
+def test_a_profile_can_be_pickled(profile):
+    assert pickle.loads(pickle.dumps(profile)).by("module") == profile.by("module")
+
+
+def test_the_operator_chart_draws_the_rows(profile):
+    (axes,) = profile.plot().axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == [row.name for row in profile.by("op")]
+    assert [bar.get_width() for bar in axes.patches] == [row.mean_ms for row in profile.by("op")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "beside"), [("modules", 0), ("timeline", 0), ("latency", 0), ("ops", 1), ("modules", 1), ("latency", 1)]
+)
+def test_every_chart_renders_and_gives_its_unit(profile, kind, beside):
+    chart = profile.plot(kind=kind, against=profile if beside else None)
+    assert "(ms)" in chart.axes[0].get_xlabel()
+    assert to_png(chart).startswith(b"\x89PNG")
+
+
+def test_the_roofline_stands_on_measured_peaks(profile, monkeypatch):
+    monkeypatch.setattr(_peaks, "_SIDES", (128, 512))
+    (axes,) = profile.plot(kind="roofline").axes
+    peaks = _peaks.measure_peaks("cpu", 0, None)
+    whole, roof = axes.lines
+    assert whole.get_xydata().tolist() == [
+        [profile.flops / profile.bytes_moved, profile.flops / profile.latency_ms / 1e6]
+    ]
+    assert roof.get_ydata()[-1] == pytest.approx(peaks.flops / 1e9)
+    assert roof.get_ydata()[0] / roof.get_xdata()[0] == pytest.approx(peaks.bandwidth / 1e9)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda p: p.by("modules"), "Did you mean 'module'"),
+        (lambda p: p.by("op", depth=2), "depth is for"),
+        (lambda p: p.by("module", depth=0), "depth must be"),
+        (lambda p: p.by("module")["net.blok.1"], "Did you mean 'net.block.1'"),
+        (lambda p: p.plot(kind="flame"), "'modules'"),
+        (lambda p: p.plot(kind="timeline", against=p), "shows one profile"),
+        (lambda p: p.plot(against=3), "result of nbkit.profile"),
+        (lambda p: nbkit.profile(linear(), runs=0), "runs must be"),
+    ],
+)
+def test_bad_arguments_are_explained(profile, call, message):
+    with pytest.raises(nbkit.NbkitError, match=message):
+        call(profile)
+
+
+def test_a_model_with_no_node_can_be_analysed_and_shown(session):
+    model = parsed("g (float[2] x) => (float[2] x) {}")
+    for analyse in ANALYSES.values():
+        assert "nbk-card" in analyse(model, session=session)._repr_html_()
+
+
+@each_analysis
+def test_it_says_when_inputs_were_examples_and_keeps_names_as_text(analyse, session):
+    result = analyse(hostile(), session=session)
+    shown = result._repr_html_()
+    assert result.used_example_inputs
+    assert "example inputs" in shown
+    assert "example inputs" in repr(result)
+    assert "&lt;img src=x" in shown
+    assert HOSTILE[:10] not in shown
+    assert not analyse(linear(), {"x": np.ones((2, 32))}, session=session).used_example_inputs
+
+
+@each_analysis
+def test_it_takes_a_model_whose_nodes_share_one_name(analyse, session):
+    assert "'stack'" in repr(analyse(stack(names=["same"] * 12), session=session))
+
+
+@each_analysis
+def test_it_leaves_no_file_and_the_session_as_it_was(analyse, scratch):
+    with nbkit.Session(backend="cpu", max_cached_models=1, enable_profiling=True) as session:
+        kept = session.load_model(linear(seed=1))
+        before = session.stats
+        analyse(linear(), session=session)
+        assert (session.stats, session.models, session.history) == (before, (kept,), ())
+    assert not list(scratch.iterdir())
+
+
+@each_analysis
+def test_progress_reaches_its_end_and_a_callback_stops_it_anywhere(analyse, scratch, session):
+    seen = []
+    analyse(linear(), session=session, progress=seen.append)
+    assert seen[-1].done == seen[-1].total > 0
+    for last in {0, len(seen) // 2, len(seen) - 2}:
+        calls = iter(range(last))
+        with pytest.raises(ZeroDivisionError):
+            analyse(linear(), session=session, progress=lambda _, calls=calls: 1 / (next(calls, -1) + 1))
+        assert not list(scratch.iterdir())
+
+
+@each_analysis
+def test_errors_name_the_users_inputs_and_nodes(analyse, scratch, session):
+    model = parsed("g (int64[n] ids) => (float[n] y) { [lookup] y = Gather(table, ids) }", table=np.ones(3, np.float32))
+    with pytest.raises(InputError, match="Did you mean 'ids'"):
+        analyse(model, {"id": [1]}, session=session)
+    with pytest.raises(RunError, match="Gather node 'lookup'"):
+        analyse(model, {"ids": [7]}, session=session)
+    with pytest.raises(ArgumentError, match="session must be"):
+        analyse(model, session="cpu")
+    session.close()
+    with pytest.raises(RunError, match="closed"):
+        analyse(model, session=session)
+    assert not list(scratch.iterdir())

@@ -21,14 +21,8 @@ def by_positions(op: Backward, node: ir.Node, g: Tensor) -> Tensor:
     x, *settings = inputs(node)
     size = op.ReduceProd(op.shape_of(x), keepdims=0)
     positions = getattr(op, node.op_type)(op._reshape_like(op._range(size), x), *settings, **attributes(node))
-    return _add_at(op, x, positions, g)
-
-
-@rule("MaxPool")
-def _max_pool(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
-    x = node.inputs[0]
-    _, positions = op.MaxPool(x, **{**attributes(node), "storage_order": 0}, _outputs=2)
-    return _add_at(op, x, positions, g)
+    flat = op._scatter_add(op.Reshape(size, [1]), op.Reshape(positions, [-1]), op.Reshape(g, [-1]))
+    return op._reshape_like(flat, x)
 
 
 @rule("GatherElements")
@@ -79,8 +73,3 @@ def _scatter(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
     gather = op.GatherND if node.op_type == "ScatterND" else op.GatherElements
     kept = g if reduction == "add" else getattr(op, node.op_type)(g, indices, op._zeros_like(updates), **options)
     return kept, None, gather(g, indices, **options)
-
-
-def _add_at(op: Backward, x: Tensor, positions: Tensor, g: Tensor) -> Tensor:
-    size = op.Reshape(op.ReduceProd(op.shape_of(x)), [1])
-    return op._reshape_like(op._scatter_add(size, op.Reshape(positions, [-1]), op.Reshape(g, [-1])), x)

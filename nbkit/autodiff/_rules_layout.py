@@ -65,7 +65,7 @@ def _slice(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
     starts, axes = (op.Cast(value, to=int(ir.DataType.INT64)) for value in (starts, axes))
     whole, taken = (op.Gather(op.shape_of(value), axes) for value in (x, node.outputs[0]))
     before = op.Min(op.Max(op.Where(op.Less(starts, 0), op.Add(starts, whole), starts), 0), whole)
-    return op.Pad(g, op.Concat(before, op.Sub(op.Sub(whole, taken), before), axis=0), None, axes)
+    return op.Pad(g, _for_every_axis(op, op.Concat(before, op.Sub(op.Sub(whole, taken), before), axis=0), axes, x))
 
 
 @rule("Pad")
@@ -73,9 +73,18 @@ def _pad(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
     x, pads, filling, axes = inputs(node, 4)
     if attributes(node).get("mode", "constant") != "constant":
         return by_positions(op, node, g), None, 0
-    border = op.needs(filling) and op.Pad(op._zeros_like(x), pads, 1.0, axes)
+    pads = _for_every_axis(op, pads, op.Cast(axes, to=int(ir.DataType.INT64)), x) if axes else pads
+    border = op.needs(filling) and op.Pad(op._zeros_like(x), pads, 1.0)
     filled = op._reshape_like(op.ReduceSum(op.Mul(g, border)), filling) if border else None
-    return op.Pad(g, op.Neg(pads), None, axes), None, filled
+    return op.Pad(g, op.Neg(pads)), None, filled
+
+
+def _for_every_axis(op: Backward, pads: Tensor, axes: Tensor, x: Tensor) -> Tensor:
+    """Pad takes `axes` too, but ORT overlooks them when it moves a Transpose past it."""
+    zeros = op.Mul(op.shape_of(x), 0)
+    return op.Concat(
+        *(op.ScatterElements(zeros, axes, side) for side in op.Split(pads, num_outputs=2, _outputs=2)), axis=0
+    )
 
 
 @rule("SpaceToDepth")

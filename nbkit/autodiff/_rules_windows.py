@@ -1,4 +1,4 @@
-"""Rules for convolution and average pooling, in any number of dims.
+"""Rules for convolution and pooling, in any number of dims.
 
 Conv and ConvTranspose relate a fine grid to a coarse one: each coarse cell has a window of fine cells.
 """
@@ -9,10 +9,13 @@ from typing import Any
 
 import onnx_ir as ir
 
-from nbkit.autodiff._backward import Backward, Gradients, Tensor, dims, inputs, rank
+from nbkit.autodiff._backward import Backward, Gradients, Tensor, dims, inputs
 from nbkit.autodiff._known import Dim, attributes
 from nbkit.autodiff._registry import rule
 from nbkit.errors import NoGradientError
+
+# Pads for [batch, cells, channels]. That one cell stands for all the padding.
+_ONE_MORE_CELL = [0, 0, 0, 0, 1, 0]
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ def _conv(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
 def _conv_transpose(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
     x, w, bias = inputs(node, 3)
     windows, groups = _windows(op, node, node.outputs[0], x), attributes(node).get("group", 1)
-    padded = op.Pad(g, _margins(op, windows), None, list(range(2, rank(x))))
+    padded = op.Pad(g, _margins(op, windows))
     dw = _kernel_gradient(op, g, x, w, windows, groups) if op.needs(w) else None
     return op.Conv(padded, w, group=groups, **windows.options), dw, bias and _bias_gradient(op, g, len(windows.kernel))
 
@@ -79,6 +82,20 @@ def _average_pool(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
     return op._reshape_like(_onto_fine_grid(op, spread, windows), x)
 
 
+@rule("MaxPool")
+def _max_pool(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
+    """The first largest cell of each window gets the gradient. Not every backend has MaxPool's own output for that."""
+    x = inputs(node)[0]
+    windows = _windows(op, node, x, node.outputs[0])
+    positions = _positions(op, windows)
+    cells = op.Pad(_swapped(op, op.Reshape(x, [0, 0, -1])), _ONE_MORE_CELL, -math.inf)
+    taps = op.ArgMax(op.Gather(cells, positions, axis=1), axis=2, keepdims=0)
+    starts = op.Mul(op.Unsqueeze(op._range(_size(op, windows.coarse)), [1]), math.prod(windows.kernel))
+    winners = op.Gather(op.Reshape(positions, [-1]), op.Add(taps, starts))
+    summed = op._scatter_add(op.Shape(cells), winners, _swapped(op, op.Reshape(g, [0, 0, -1])), axis=1)
+    return op._reshape_like(_swapped(op, op.Slice(summed, [0], [-1], [1])), x)
+
+
 def _windows(op: Backward, node: ir.Node, fine: Tensor, coarse: Tensor) -> _Windows:
     options = attributes(node)
     kernel: list[Any] = list(options.get("kernel_shape") or dims(node.inputs[1])[2:])
@@ -93,7 +110,7 @@ def _windows(op: Backward, node: ir.Node, fine: Tensor, coarse: Tensor) -> _Wind
     # ORT and the standard disagree on the padding in these two cases.
     if mode.startswith("SAME") and any(step > span + 1 for step, span in zip(steps[0], windows.spans, strict=True)):
         raise NoGradientError("it has auto_pad, and a stride far wider than its kernel")
-    if node.op_type == "AveragePool" and windows.spans != kernel:
+    if node.op_type.endswith("Pool") and windows.spans != kernel:
         raise NoGradientError("it has auto_pad and dilations")
     total = op.Max(op.Add(windows.overhang(op), list(options.get("output_padding", [0]))), 0)
     half = op.Div(total, 2)
@@ -102,11 +119,11 @@ def _windows(op: Backward, node: ir.Node, fine: Tensor, coarse: Tensor) -> _Wind
 
 def _margins(op: Backward, windows: _Windows) -> Tensor:
     """The padding that makes the fine grid exactly as long as the windows. It is negative where they end early."""
-    return op.Concat(windows.before, op.Sub(windows.overhang(op), windows.before), axis=0)
+    return op.Concat([0, 0], windows.before, [0, 0], op.Sub(windows.overhang(op), windows.before), axis=0)
 
 
 def _onto_fine_grid(op: Backward, covered: Tensor, windows: _Windows) -> Tensor:
-    return op.Pad(covered, op.Neg(_margins(op, windows)), None, list(range(2, 2 + len(windows.kernel))))
+    return op.Pad(covered, op.Neg(_margins(op, windows)))
 
 
 def _mirrored(op: Backward, w: Tensor, windows: _Windows, groups: int) -> Tensor:
@@ -135,8 +152,7 @@ def _kernel_gradient(op: Backward, fine: Tensor, coarse: Tensor, w: Tensor, wind
     cells = op.Reshape(fine, op.Concat([0, groups], inward, [-1], axis=0))
     cells = op.Transpose(cells, perm=[1, 0, 2, 3]) if groups > 1 else cells
     cells = _swapped(op, op.Reshape(cells, op.Concat([-1], inward, op.Unsqueeze(_size(op, windows.fine), [0]), axis=0)))
-    # One more cell, of zeros, stands for all the padding.
-    patches = op.Gather(op.Pad(cells, [0, 1], None, [1]), _positions(op, windows), axis=1)
+    patches = op.Gather(op.Pad(cells, _ONE_MORE_CELL), _positions(op, windows), axis=1)
     product = op.MatMul(rows, op.Reshape(patches, op.Concat([groups, -1], op.Mul(inward, taps), axis=0)))
     if taps > 1:
         product = _swapped(op, op.Reshape(product, op.Concat([-1, taps], inward, axis=0)))

@@ -20,6 +20,7 @@ CONSTANTS = {
     "far": [99],
     "pair": [2, 1],
     "repeats": [[0, 2], [2, -1]],
+    "spread": [[0, 2], [1, 0]],
     "pads": [1, -1, 0, 2],
     "two": 2.0,
     "three": 3.0,
@@ -60,6 +61,7 @@ CASES = [
     (MATRIX, "y = Slice(x, last, far, one)"),
     (MATRIX, "y = Slice(x, far, zero, one, last)"),
     (MATRIX, "y = Slice(x, far, far, one)"),
+    (IMAGE, "s = Slice(x, one, far, one) t = Transpose<perm=[0,2,3,1]>(s) y = Tanh(t)"),
     (f"{MATRIX}, float b", "y = Pad(x, pads, b)"),
     (MATRIX, 'y = Pad<mode="reflect">(x, pair, "", one)'),
     (MATRIX, "a, y = Split<axis=1>(x, pair)"),
@@ -69,6 +71,8 @@ CASES = [
     (MATRIX, "y = GatherElements<axis=1>(x, repeats)"),
     ("float[3,3,n] x", "y = GatherND(x, repeats)"),
     (MATRIX, "y, at = TopK(x, one)"),
+    (f"{MATRIX}, float[2,2] u", "y = ScatterElements<axis=1>(x, spread, u)"),
+    ("float[3,3] x, float[2] u", 'y = ScatterND<reduction="add">(x, repeats, u)'),
     (IMAGE, "t = Transpose<perm=[1,2,0,3]>(x) f = Flatten<axis=2>(t) u = Unsqueeze(f, one) y = Squeeze(u, one)"),
     (IMAGE, 'y = DepthToSpace<blocksize=2, mode="CRD">(x)'),
     (IMAGE, "y = GlobalAveragePool(x)"),
@@ -143,7 +147,7 @@ def test_matmul_with_vectors(a, b):
     check(f"float[{a}] a, float[{b}] b", "y = MatMul(a, b)", sizes={"n": 2})
 
 
-@pytest.mark.parametrize("operator", ["Conv", "ConvTranspose", "AveragePool"])
+@pytest.mark.parametrize("operator", ["Conv", "ConvTranspose", "AveragePool", "MaxPool"])
 @settings(max_examples=25)
 @given(data=st.data())
 def test_windows_of_any_geometry(operator, data):
@@ -158,6 +162,8 @@ def test_windows_of_any_geometry(operator, data):
     inputs = f"float[n,4,{','.join('hw'[:count])}] x"
     if operator == "AveragePool":
         body = "y = AveragePool<{}, ceil_mode={}, count_include_pad={}>(x)".format(options, *some(0, 1, 2))
+    elif operator == "MaxPool":
+        body = "y = MaxPool<{}, ceil_mode={}>(x)".format(options, *some(0, 1, 1))
     else:
         inputs += f", float{[4, 4 // groups, *kernel]} k, float[4] b"
         body = f"y = {operator}<{options}, group={groups}>(x, k, b)"
@@ -245,4 +251,4 @@ def test_the_check_catches_a_rule_that_is_slightly_wrong(register):
 def test_no_node_case_of_onnx_gives_a_wrong_gradient(form):
     tally, wrong = check_all(form)
     assert not wrong
-    assert tally["passed"].total() >= 600
+    assert tally["passed"].total() >= 700

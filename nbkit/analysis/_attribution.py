@@ -71,10 +71,10 @@ def attribute(tagged: Tagged, optimized: GraphProto, ran: Collection[Key]) -> At
                     owners[source] = group
                     group.nodes.append(source)
     for key in reversed(kernels):
-        if group := group_of.get(key):
+        if key in group_of:
             for name in kernels[key].input:
                 if writer := writers.get((key[:-1], name)):
-                    group_of.setdefault(writer, group)
+                    group_of.setdefault(writer, group_of[key])
     for key in kernels:
         # ORT expands some operators into a loop, whose body then has no node of the user's.
         if key not in group_of and key[:-1] in group_of:

@@ -122,7 +122,7 @@ def _attribute(attribute: AttributeProto) -> str:
 
 
 def _weight_change(name: str, ours: Weight | None, theirs: Weight | None) -> WeightChange | None:
-    described = [weight and f"{weight.dtype.name} {format_shape(weight.shape)}" for weight in (ours, theirs)]
+    described = [f"{each.dtype.name} {format_shape(each.shape)}" if each else None for each in (ours, theirs)]
     if ours is None or theirs is None or ours.shape != theirs.shape:
         return WeightChange(name, described[0], described[1])
     first, second = ours.read(), theirs.read()

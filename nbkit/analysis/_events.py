@@ -15,7 +15,7 @@ from nbkit.runtime._binding import Runner
 from nbkit.runtime._compile import Configure, Target, compile_model
 
 # ORT writes one event a line. Most of a line describes its thread pool, so parsing all of it would take far longer.
-_HEAD = re.compile(r'"cat" *: *"(\w+)".*?"dur" *: *(\d+).*?"ts" *: *(\d+).*?"name" *: *"([^"]*)"')
+_HEAD = re.compile(r'"dur" *: *(\d+), *"ts" *: *(\d+),[^n]*"name" *: *"([^"]*)"')
 _KERNEL_SUFFIX = "_kernel_time"
 
 
@@ -73,14 +73,14 @@ def read_runs(path: Path) -> Iterator[Run]:
         for line in lines:
             if not (head := _HEAD.search(line)):
                 continue
-            category, duration, start, name = head[1], int(head[2]), int(head[3]), head[4]
-            if category == "Node" and name.endswith(_KERNEL_SUFFIX):
+            duration, start, name = int(head[1]), int(head[2]), head[3]
+            if name.endswith(_KERNEL_SUFFIX):
                 # An event is written when it ends, so those before it that began later ran inside it.
                 first = len(events)
                 while first and events[first - 1].start > start:
                     first -= 1
                 events[first:] = [Event(name.removesuffix(_KERNEL_SUFFIX), start, duration, events[first:], line)]
-            elif category == "Session" and name == "model_run":
+            elif name == "model_run":
                 yield Run(start, duration, events, complete=True)
                 events = []
     if events:

@@ -6,7 +6,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from onnx import GraphProto
+from onnx import GraphProto, ModelProto
 
 from nbkit.analysis._attribution import attribute, attribute_by_name
 from nbkit.analysis._costs import node_costs, peak_activation_bytes
@@ -18,7 +18,6 @@ from nbkit.analysis._shapes import observe
 from nbkit.analysis._tagged import Tagged
 from nbkit.analysis._visit import running_order
 from nbkit.display._progress import ProgressOption, Tracker
-from nbkit.graph._read import read_file
 from nbkit.graph._sources import Source
 from nbkit.runtime._binding import Runner
 from nbkit.runtime._compile import compile_model
@@ -104,7 +103,8 @@ def _run_profiled(
     with scratch_folder() as folder, tagged.plain_errors():
         saved = folder / "optimized.onnx" if job.target.backend.name in _SAVING_BACKENDS else None
         trace = record(tagged.model, job.target, folder, partial(_save_graph, saved), work)
-        return Tally(read_runs(trace), WARM_UP_RUNS), saved and read_file(saved).skeleton.graph, times
+        graph = ModelProto.FromString(saved.read_bytes()).graph if saved else None
+        return Tally(read_runs(trace), WARM_UP_RUNS), graph, times
 
 
 def _save_graph(path: Path | None, options: Any) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from markupsafe import Markup
@@ -27,8 +27,6 @@ from nbkit.runtime._session import Session
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-T = TypeVar("T")
 
 _BATCH_SIZES = (1, 2, 4, 8, 16)
 
@@ -174,11 +172,11 @@ def _series(backend: str, threads: int | None) -> str:
     return f"{backend}, {plural(threads, 'thread')}" if threads else backend
 
 
-def _listed(name: str, value: T | Iterable[T]) -> list[T]:
+def _listed(name: str, value: object) -> list[Any]:
     values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if not values:
         raise ArgumentError(f"{name} is empty. Give at least one, or leave it out.")
-    return values  # type: ignore[return-value]
+    return values
 
 
 def _counts(name: str, value: int | Iterable[int]) -> list[int]:

@@ -16,6 +16,7 @@ from nbkit.graph._model import Model
 from nbkit.graph._modules import _module_of
 from nbkit.graph._parts import Parts
 from nbkit.graph._walk import subgraphs
+from nbkit.graph._weight import Weight
 
 _TAG = re.compile(r"nbk(\d+)n")
 _TENSOR_TAG = re.compile(r"nbk\d+t\d+")
@@ -51,7 +52,9 @@ class Tagged:
         if proto.functions:
             proto = inliner.inline_local_functions(proto)
         self._tag_graph(proto.graph, {}, None)
-        self.model = source._with_parts(Parts(proto, source._parts.weights))
+        # The copy is compiled several times. Holding its weights takes no more memory than one compilation does.
+        weights = {name: Weight(weight.header, weight.read()) for name, weight in source._parts.weights.items()}
+        self.model = source._with_parts(Parts(proto, weights))
         self.producers = {name: index for index, node in enumerate(self.nodes) for name in node.outputs if name}
 
     def number_in(self, kernel_name: str) -> int | None:

@@ -153,8 +153,8 @@ class Trace(html.Result):
         if self.float16_overflows:
             names = list_names(self.float16_overflows, 3)
             notes.append(html.note(f"In float16, which ends at 65,504, these would overflow: {names}.", "warning"))
-        if masks := sum(row.masked > 0 and (row.min or 0) < -FLOAT16_MAX for row in self.tensors):
-            where = plural(masks, "tensor")
+        if count := sum(row.masked > 0 and (row.min or 0) < -FLOAT16_MAX for row in self.tensors):
+            where = plural(count, "tensor")
             notes.append(html.caption(f"Mask values of about -3.4e38, in {where}, are left out of the headroom."))
         return notes
 

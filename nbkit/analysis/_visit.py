@@ -127,7 +127,7 @@ def _stretch_model(
 
 
 def _declare_input(model: Model, name: str, value: Any) -> ValueInfoProto:
-    given = next((each for each in model._parts.skeleton.graph.input if each.name == name), None)
+    given: ValueInfoProto | None = next((each for each in model._parts.skeleton.graph.input if each.name == name), None)
     if given is not None:
         return given
     producer = model._uses.producers[name]

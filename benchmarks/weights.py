@@ -1,8 +1,10 @@
 """Saving and loading DistilBERT's weights, beside safetensors, PyTorch and plain zarr-python.
 
-`python -m benchmarks.weights [distilbert] [small] [scaling] [memory]` runs the named parts, or all.
+`python -m benchmarks.weights [memory] [distilbert] [small] [scaling] [reused]` runs the named parts, or all.
+It needs Linux and glibc.
 """
 
+import ctypes
 import itertools
 import os
 import resource
@@ -17,8 +19,11 @@ import numpy as np
 import nbkit
 from benchmarks.timing import print_header, print_ratio, race
 from nbkit.files._replace import _sync_tree
+from tests.real_models import downloaded
 
 FORMATS = ("default", "binary", "compact")
+LIBC = ctypes.CDLL(None)
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 class Fresh:
@@ -36,6 +41,20 @@ class Fresh:
         os.sync()
 
 
+class Loaded:
+    """Calls `load`. Dropping it returns the memory to the system, so that each load takes new pages, as a first does.
+
+    Left alone, glibc keeps them or not by chance, which changes safetensors' time several-fold.
+    """
+
+    def __init__(self, load, path):
+        self.weights = load(path)
+
+    def __del__(self):
+        self.weights = None
+        LIBC.malloc_trim(0)
+
+
 def savers(weights):
     def durable(save):
         return lambda path: (save(path), _sync_tree(path))
@@ -50,7 +69,7 @@ def time_all(folder, save, load, rounds):
     saving = race({name: partial(Fresh, folder, function) for name, function in save.items()}, rounds=rounds)
     for name, function in save.items():
         function(folder / name)
-    return saving, race({name: partial(load[name], folder / name) for name in save}, rounds=rounds)
+    return saving, race({name: partial(Loaded, load[name], folder / name) for name in save}, rounds=rounds)
 
 
 def loaders():
@@ -64,12 +83,15 @@ def size_of(path):
     return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
 
 
+def distilbert_weights():
+    return nbkit.load_weights(downloaded("hf://distilbert/distilbert-base-uncased/model.safetensors"))
+
+
 def distilbert(folder):
     import torch
     import zarr
-    from huggingface_hub import hf_hub_download
 
-    weights = nbkit.load_weights(hf_hub_download("distilbert/distilbert-base-uncased", "model.safetensors"))
+    weights = distilbert_weights()
     tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
 
     def save_zarr(path):
@@ -94,6 +116,17 @@ def distilbert(folder):
             print_ratio(f"{verb} `default` : {peer}", seconds["default"], seconds[peer])
     ratio = size_of(folder / "compact") / size_of(folder / "default")
     return f"`compact` takes {ratio:.3f} of the size of `default` (target: at most 0.51)."
+
+
+def reused(folder):
+    """Loads where glibc keeps freed pages. That setting lasts, so this part comes last."""
+    LIBC.mallopt(M_TRIM_THRESHOLD, 2**30)
+    LIBC.mallopt(M_MMAP_THRESHOLD, 2**25)
+    names, save, load = ("default", "safetensors"), savers(distilbert_weights())[0], loaders()
+    for name in names:
+        save[name](folder / name)
+    seconds = race({name: partial(load[name], folder / name) for name in names}, rounds=7)
+    print_ratio("load `default` : safetensors, freed pages kept", seconds["default"], seconds["safetensors"], 0.5)
 
 
 def small_tensors(count):
@@ -162,7 +195,7 @@ def memory(folder):
 
 
 def main():
-    parts = {part.__name__: part for part in (memory, distilbert, small, scaling)}
+    parts = {part.__name__: part for part in (memory, distilbert, small, scaling, reused)}
     print_header("numpy", "safetensors", "torch", "zarr")
     notes = []
     for name in sys.argv[1:] or parts:

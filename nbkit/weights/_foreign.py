@@ -111,7 +111,11 @@ class ForeignReader(Reader):
         if dtype is not None and zarr_name(dtype) != name_of(dtype):
             # TensorStore writes types such as bfloat16, which zarr-python reads only as their bits.
             bits, fill = np.dtype(zarr_name(dtype)), document.get("fill_value") or 0
-            fill = int(fill, 16) if str(fill).startswith("0x") else int(np.array(float(fill)).astype(dtype).view(bits))
+            fill = (
+                int(str(fill), 16)
+                if str(fill).startswith("0x")
+                else int(np.array(float(fill)).astype(dtype).view(bits))
+            )
             named = {"data_type": bits.name} if self._version == 3 else {"dtype": bits.str}
             document = {**document, **named, "fill_value": fill}
         files: Any = _Buffers(tree)

@@ -17,6 +17,7 @@ _COMMANDS = (
     "lab",
     "report",
     "weights",
+    "export",
     "doctor",
 )
 _INTERRUPTED = 130

@@ -1,7 +1,7 @@
 """Spending an error budget: rank the layers, then keep the fewest that meet it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -9,10 +9,8 @@ import numpy as np
 
 from nbkit.display._progress import ProgressOption, Tracker
 from nbkit.export._data import Feed, sample
-from nbkit.export._judge import errors_between, file_size, worst
+from nbkit.export._judge import Start, errors_between, file_size, worst
 from nbkit.export._lowering import Lowered, Lowering
-from nbkit.graph._model import Model
-from nbkit.runtime._binding import Runner
 
 # Ranking takes a run for each layer, so it uses as much of the data as makes this many runs of the whole.
 _RANKING_RUNS = 10
@@ -48,7 +46,7 @@ def spend(
     budget: float,
     batches: Sequence[Feed],
     references: Sequence[Feed],
-    start: Callable[[Model], Runner],
+    start: Start,
     progress: ProgressOption,
 ) -> Search:
     trials: dict[int, Trial] = {}
@@ -88,14 +86,13 @@ def _guess(left: Sequence[float], trials: dict[int, Trial], fails: int, meets: i
     return next((count for count in range(fails + 1, meets) if left[count] <= allowed), meets - 1)
 
 
-def _rank(
-    lowering: Lowering, batches: Sequence[Feed], start: Callable[[Model], Runner], progress: ProgressOption
-) -> dict[str, float]:
+def _rank(lowering: Lowering, batches: Sequence[Feed], start: Start, progress: ProgressOption) -> dict[str, float]:
     if not lowering.units:
         return {}
     with Tracker(progress, "Ranking layers by sensitivity", len(lowering.units), "layer") as tracker:
         model, flags = lowering.switched()
-        runner = start(model)
+        # ONNX Runtime cannot fuse a branch with weights that lie outside it.
+        runner = start(model, fused=False)
         off = {flag: np.array(False) for flag in flags.values()}
         feeds = [batch | off for batch in sample(lowering.model, batches, _RANKING_RUNS / len(flags))]
         references = [runner.run(feed) for feed in feeds]

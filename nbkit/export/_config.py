@@ -1,7 +1,7 @@
 """What to export: the target, the precision and the error that may be spent."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, TypeAlias
@@ -92,6 +92,18 @@ def integer_bits(config: Config) -> int | None:
 
 def uses_half(config: Config) -> bool:
     return config.precision.endswith("fp16")
+
+
+def parse_dims(entries: Iterable[str]) -> dict[str, DimRange] | None:
+    """`dims` from text such as `height=64:224:512` or `width=224`."""
+    dims = {}
+    for entry in filter(None, map(str.strip, entries)):
+        name, _, text = (part.strip() for part in entry.rpartition("="))
+        sizes = [size.strip() for size in text.split(":")]
+        if not name or len(sizes) not in (1, 3) or not all(size.isdecimal() for size in sizes):
+            raise ArgumentError(f"expected NAME=MIN:OPT:MAX, such as height=64:224:512, but found {entry!r}.")
+        dims[name] = _dim_range(name, list(map(int, sizes)) * (3 // len(sizes)))
+    return dims or None
 
 
 def _settle(config: Config, name: str, value: object) -> None:

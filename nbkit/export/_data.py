@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from nbkit.errors import InputError
+from nbkit.graph._example_shapes import dim_keys
 from nbkit.graph._model import Model
 from nbkit.runtime._checks import Checker
 from nbkit.tensors._arrays import is_cupy, is_ortvalue, to_host
@@ -52,7 +53,8 @@ def gather(model: Model, inputs: Batches, calibration: Batches, example_dims: Ma
     given, tuning = _batches(model, inputs, "inputs"), _batches(model, calibration, "calibration")
     if given:
         seen = bool(tuning) and all(any(_same(batch, other) for other in tuning) for batch in given)
-        return Data(given, tuning or given, bool(tuning), "calibration" if seen else "inputs")
+        origin: ScoredOn = "calibration" if seen else "example" if _is_example(model, given[0]) else "inputs"
+        return Data(given, tuning or given, bool(tuning), origin)
     if tuning:
         return Data(tuning, tuning, True, "calibration")
     examples = [model.example_inputs(dims=example_dims)]
@@ -94,6 +96,17 @@ def _batches(model: Model, given: Batches, name: str) -> list[Feed]:
         if feed and all(isinstance(value, np.ndarray) and not value.size for value in feeds[-1].values()):
             raise InputError(f"{where} has no rows. Pass real inputs.")
     return feeds
+
+
+def _is_example(model: Model, batch: Feed) -> bool:
+    """Whether `model.example_inputs` made it, with other dims perhaps."""
+    sizes = {
+        key: size
+        for spec in model.inputs
+        for key, size in zip(dim_keys(spec), getattr(batch.get(spec.name), "shape", ()), strict=False)
+        if isinstance(key, str)
+    }
+    return _same(batch, model.example_inputs(dims=sizes))
 
 
 def _same(first: Feed, second: Feed) -> bool:

@@ -122,10 +122,10 @@ class _Layer:
     def _lookup(self) -> None:
         """Only the rows that are looked up are turned into floats."""
         ids, output = self._node.input[1], self._node.output[0]
-        rows = self._add("Gather", [self._integers(flip=False), ids], output, "quantized")
+        rows = self._add("Gather", [self._integers(flip=False), ids], output, "rows")
         scales = self._constant("scale.0", self._stored.rounded.scale[:, None])
         floats = self._add("Cast", [rows], output, "float", to=TensorProto.FLOAT)
-        self._last("Mul", [floats, self._add("Gather", [scales, ids], output, "scale")])
+        self._last("Mul", [floats, self._add("Gather", [scales, ids], output, "row_scales")])
 
     def _dynamic_product(self) -> None:
         """In the form that ONNX Runtime fuses into one kernel."""
@@ -135,7 +135,7 @@ class _Layer:
         integers = self._integers(flip=self._site.axis == 0)
         sums = self._add("MatMulInteger", [values, integers, zero], output, "sums")
         floats = self._add("Cast", [sums], output, "float", to=TensorProto.FLOAT)
-        both = self._add("Mul", [scale, self._constant("scale", self._stored.rounded.scale)], output, "scale")
+        both = self._add("Mul", [scale, self._constant("scale", self._stored.rounded.scale)], output, "sum_scale")
         self._last("Mul", [floats, both])
 
     def _quantize_operand(self) -> None:

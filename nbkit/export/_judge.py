@@ -3,8 +3,8 @@
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -17,17 +17,20 @@ from nbkit.graph._write import _tensor_fields
 from nbkit.runtime._binding import Runner
 from nbkit.runtime._compile import Target, compile_model
 
+# `compile_trial`, with its target given.
+Start: TypeAlias = Callable[..., Runner]
+
 _FEWEST_RUNS, _MOST_RUNS = 3, 30
 _TIMING_SECONDS = 0.25
 
 
-def compile_trial(model: Model, target: Target, *, tensorrt: bool) -> Runner:
-    """Outside every cache. For TensorRT the graph is computed as it reads, not by ONNX Runtime's integer kernels."""
+def compile_trial(model: Model, target: Target, *, fused: bool) -> Runner:
+    """Outside every cache. Unless `fused`, quantized layers are computed as they read, not by integer kernels."""
 
     def as_it_reads(options: Any) -> None:
         options.add_session_config_entry("session.disable_quant_qdq", "1")
 
-    return compile_model(model, target, as_it_reads if tensorrt else None)
+    return compile_model(model, target, None if fused else as_it_reads)
 
 
 def errors_between(references: Iterable[Feed], others: Iterable[Feed]) -> dict[str, Errors]:

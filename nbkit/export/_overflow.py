@@ -12,6 +12,7 @@ from nbkit.export._half import half_positions
 from nbkit.export._ranges import Range, float_names
 from nbkit.graph._model import Model
 from nbkit.graph._trainable import REARRANGERS
+from nbkit.graph._walk import used_names
 
 # Half of the largest fp16 number, because unseen inputs may go further than those that were tried.
 LIMIT = 65504 / 2
@@ -46,7 +47,7 @@ def plan_half(
     floats = float_names(layouts)
     huge, tiny = _unfit_constants(model, floats)
     signal = {spec.name for spec in model.inputs if spec.dtype is not None and _holds_signal(spec.dtype)}
-    narrow, kept = set(), {}
+    narrow, kept, used = set(), {}, used_names(model._parts.skeleton.graph)
     for node in model._parts.skeleton.graph.node:
         if node.op_type in ("Shape", "Size"):
             continue
@@ -59,7 +60,8 @@ def plan_half(
         if signal.isdisjoint(node.input) and not _starts_signal(node, model):
             continue
         signal.update(node.output)
-        typed = all(name in layouts or not name or not model._uses.of(name) for name in (*node.input, *node.output))
+        # An output that nothing reads has no layout; nor has a sequence, whose type must not change.
+        typed = all(name in layouts or name not in used for name in (*node.input, *node.output))
         if not typed or not half_positions(node, model.opset, floats)[0]:
             continue
         reason = _out_of_range((*node.input, *node.output), ranges)

@@ -113,9 +113,12 @@ class _Finder:
             return None
         nodes = [root, mean, square, *filter(None, [epsilon])]
         last = self._next(root, "Reciprocal") or self._with_constant(root, "Div") or root
-        if not (scaled := self._next(last, "Div" if last is root else "Mul")):
-            return None
-        nodes += [last, scaled]
+        nodes.append(last)
+        scaled = self._next(last, "Div" if last is root else "Mul")
+        if scaled is None or not (square.input[0] in scaled.input or self._source(scaled, "Sub")):
+            # The factor is applied elsewhere.
+            return "normalization", nodes
+        nodes.append(scaled)
         for node in (square, scaled):
             if (centred := self._source(node, "Sub")) and (average := self._source(centred, "ReduceMean")):
                 nodes += [centred, average]

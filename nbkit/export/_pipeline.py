@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +16,7 @@ from nbkit.display._text import list_names
 from nbkit.errors import ArgumentTypeError, ModelError, RunError
 from nbkit.export._config import Config, OnnxConfig, TensorRTConfig
 from nbkit.export._data import Batches, Feed, gather
-from nbkit.export._judge import checker_complaint, compile_trial, errors_between, file_size, latency_ms, worst
+from nbkit.export._judge import Start, checker_complaint, compile_trial, errors_between, file_size, latency_ms, worst
 from nbkit.export._layers import list_layers
 from nbkit.export._planning import Job, Plan, make_plan
 from nbkit.export._prepare import finalize
@@ -60,7 +59,8 @@ def preview(
     source = session._open(model)
     dims = example_dims(source, config) if isinstance(config, TensorRTConfig) else {}
     job = Job(config, gather(source, inputs, calibration, dims), repeatable(session._target), progress, [], [])
-    start = partial(compile_trial, target=job.target, tensorrt=job.tensorrt)
+    # TensorRT computes the graph as it reads, so its error is measured that way.
+    start = partial(compile_trial, target=job.target, fused=not job.tensorrt)
     before = _run_source(source, job)
     plan = make_plan(source, job, before.tuning, start)
     shown = {**job.data.scoring[0], **next(iter(before.scoring), {})}
@@ -95,7 +95,6 @@ def preview(
         trials=plan.search.trials if plan.search else [],
         dims=before.profile.dims,
         memory=memory,
-        _source=source,
         _checked_by=checked_by,
     )
 
@@ -162,7 +161,7 @@ def _run_source(source: Model, job: Job) -> _Before:
 
 
 def _score(
-    exported: Model, plan: Plan, job: Job, references: list[Feed], start: Callable[[Model], Runner]
+    exported: Model, plan: Plan, job: Job, references: list[Feed], start: Start
 ) -> tuple[dict[str, Errors], float | None]:
     batches, simulation = job.data.scoring, plan.lowered.simulation
     try:

@@ -1,6 +1,6 @@
 """From a model and a config to the graph that is exported, with a word on each decision."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nbkit.analysis._measures import format_error
@@ -12,6 +12,7 @@ from nbkit.export._budget import Search, spend
 from nbkit.export._config import Config, OnnxConfig, TensorRTConfig, integer_bits, uses_half
 from nbkit.export._data import Data, Feed
 from nbkit.export._draft import key_of
+from nbkit.export._judge import Start
 from nbkit.export._lowering import Lowered, Lowering
 from nbkit.export._overflow import plan_half
 from nbkit.export._patterns import Group, group_nodes
@@ -23,7 +24,6 @@ from nbkit.graph._model import Model
 from nbkit.graph._spec import spec_of
 from nbkit.graph._walk import subgraphs
 from nbkit.graph._weight import is_float
-from nbkit.runtime._binding import Runner
 from nbkit.runtime._compile import Target
 
 # The first opsets with scales for each channel, with fp16 scales, and with blocks of int4.
@@ -56,7 +56,7 @@ class Plan:
     search: Search | None
 
 
-def make_plan(source: Model, job: Job, references: Sequence[Feed] | None, start: Callable[[Model], Runner]) -> Plan:
+def make_plan(source: Model, job: Job, references: Sequence[Feed] | None, start: Start) -> Plan:
     """`references` are the source's outputs on the tuning data, or None where it does not run and so stays as it is."""
     config, first = job.config, job.data.scoring[0]
     lowers = references is not None and config.precision != "fp32"

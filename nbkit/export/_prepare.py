@@ -43,11 +43,9 @@ def tidy(model: Model, notes: list[str], *, optimize: bool) -> Model:
     """The model with every constant as a weight. If it cannot be optimized, `notes` gets the reason."""
     graph = model._to_ir()
     if optimize:
-        from onnxscript import optimizer
-
         try:
             with _quiet("onnxscript"), _quiet("onnx_ir"):
-                optimizer.optimize_ir(graph, should_fold=_should_fold)
+                _optimize(graph)
         except Exception as error:  # The optimizer raises whatever its rules do, on graphs that are valid.
             graph = model._to_ir()
             notes.append(f"The graph is not optimized, because onnxscript failed on it: {error}")
@@ -75,6 +73,25 @@ def finalize(model: Model, ranks: Mapping[str, int]) -> Model:
             for _ in range(ranks[value.name]):
                 value.type.tensor_type.shape.dim.add()
     return model._with_parts(Parts(proto, model._parts.weights))
+
+
+def _optimize(graph: ir.Model) -> None:
+    """onnxscript's own recipe takes x + 1e-12 for x, which strips epsilons, and merges weights that happen to be equal."""
+    from onnxscript import optimizer, rewriter
+    from onnxscript.rewriter.rules import common as rules
+
+    optimizer.fold_constants_ir(graph, onnx_shape_inference=True, should_fold=_should_fold)
+    exact = [
+        rules.dropout_inference_rule,
+        rules.fuse_batchnorm_into_conv_rule,
+        rules.fuse_batchnorm_into_conv_transpose_rule,
+        rules.no_op_transpose_rule,
+        rules.transpose_transpose_rule,
+    ]
+    rewriter.rewrite(graph, exact)
+    passes.CommonSubexpressionEliminationPass()(graph)
+    passes.OutputFixPass()(graph)
+    passes.NameFixPass()(graph)
 
 
 def _should_fold(node: ir.Node) -> bool | None:

@@ -25,7 +25,7 @@ from nbkit.export._tensorrt._profile import profile_shapes
 from nbkit.files._paths import local_path
 from nbkit.graph._model import Model
 from nbkit.graph._spec import TensorSpec, type_name
-from nbkit.graph._write import _files_of_old_model, write_onnx
+from nbkit.graph._write import write_onnx
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,7 +69,6 @@ class Preview(Result):
     dims: dict[str, DimRange]
     memory: MemoryEstimate | None
     files: list[Path] = field(default_factory=list)
-    _source: Model
     _checked_by: str | None
     _built: dict[str, Any] = field(default_factory=dict)
 
@@ -97,7 +96,6 @@ class Preview(Result):
             more = [f"And {len(self.problems) - _PROBLEMS_RAISED:,} more."] * (len(self.problems) > _PROBLEMS_RAISED)
             raise ExportError("\n  ".join([f"'{target}' is not written:", *self.problems[:_PROBLEMS_RAISED], *more]))
         if not isinstance(self.config, TensorRTConfig):
-            self._keep_source_usable(target)
             return replace(self, files=write_onnx(self.model._parts, target, None, progress))
         files, built = write_engine(self.model, target, self.config, self._shapes(), self._manifest(), progress)
         return replace(self, files=files, _built=built)
@@ -114,7 +112,6 @@ class Preview(Result):
             raise ArgumentError(
                 f"a bundle is a folder of files, but '{target}' is named like one file. Leave off the end."
             )
-        self._keep_source_usable(target / "model.onnx")
         manifest = replace(self, _built={})._manifest()
         return replace(self, files=write_bundle(self.model, target, manifest["trtexec"], manifest, progress), _built={})
 
@@ -141,12 +138,6 @@ class Preview(Result):
     def _title(self) -> str:
         target = "TensorRT" if isinstance(self.config, TensorRTConfig) else "ONNX"
         return f"{self.model.name} as {target} {self.config.precision}"
-
-    def _keep_source_usable(self, path: Path) -> None:
-        replaced = _files_of_old_model(path)
-        for weight in self._source._parts.weights.values():
-            if weight.lies_in(replaced):
-                weight.array()
 
     def _shapes(self) -> dict[str, list[list[int]]]:
         """The min, opt and max shape of each dynamic input."""

@@ -72,7 +72,8 @@ class Quantizer:
     def scheme(self, site: Site) -> Scheme:
         if self._bits == 4:
             length = self.model._parts.weights[site.weight].shape[1 - site.axis]
-            matrices = all(each.kind == "matrix" for each in self.sites[site.weight])
+            # ONNX Runtime cannot load an int4 product in a subgraph whose weight lies outside it.
+            matrices = all(each.kind == "matrix" and not each.nested for each in self.sites[site.weight])
             return "int4 weights" if matrices and not (self.tensorrt and length % self.block) else "int8 weights"
         # A tensor inside a subgraph is never seen, so it has no range.
         if self._static and site.kind in ("matrix", "convolution") and site.node.input[0] in self.ranges:

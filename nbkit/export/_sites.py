@@ -3,7 +3,7 @@
 Nothing else is touched, so masks, shapes and the products inside attention stay in floating point.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -23,6 +23,7 @@ class Site:
     Attributes:
         axis: The weight's axis that gets a scale for each index: the output channels, or a table's rows.
         transposed: Whether a Transpose node stands between the weight and this one.
+        nested: Whether the node is inside an If, a Loop or a Scan.
     """
 
     node: NodeProto
@@ -30,6 +31,7 @@ class Site:
     kind: Literal["matrix", "convolution", "deconvolution", "table"]
     axis: int
     transposed: bool = False
+    nested: bool = False
 
 
 def place_of(node: NodeProto) -> tuple[str, ...]:
@@ -40,6 +42,7 @@ def place_of(node: NodeProto) -> tuple[str, ...]:
 def find_sites(model: Model) -> dict[str, list[Site]]:
     """The readers of each weight that can be quantized."""
     outputs = {spec.name for spec in model.outputs}
+    outer = {place_of(node) for node in model._parts.skeleton.graph.node}
     found = {}
     for name, weight in model._parts.weights.items():
         if weight.dtype != np.float32 or len(weight.shape) < 2 or weight.size < _FEWEST_VALUES or name in outputs:
@@ -51,7 +54,7 @@ def find_sites(model: Model) -> dict[str, list[Site]]:
                 readers += [(reader, position, True) for reader, position in model._uses.of(node.output[0])]
         sites = [site for reader in readers if (site := _site(model, name, *reader))]
         if sites and len(sites) == len(readers) and len({site.axis for site in sites}) == 1:
-            found[name] = sites
+            found[name] = [replace(site, nested=place_of(site.node) not in outer) for site in sites]
     return found
 
 
@@ -61,7 +64,7 @@ def _site(model: Model, name: str, node: NodeProto, position: int, transposed: b
         return None
     if node.op_type in ("MatMul", "Gemm") and position == 1 and len(shape) == 2:
         axis = int(transposed == bool(attribute(node, "transB", 0)))
-        return Site(node, name, "matrix", axis, transposed) if shape[1 - axis] > 1 else None
+        return Site(node, name, "matrix", axis, transposed) if min(shape) > 1 else None
     if transposed:
         return None
     if node.op_type == "Conv" and position == 1:

@@ -139,20 +139,25 @@ def _engine(preview: "Preview") -> list[str]:
     ]
 
 
-def _kinds(layers: Sequence[Layer]) -> Markup:
+def kind_rows(layers: Sequence[Layer]) -> list[tuple[str, int, str, int | None]]:
+    """For each kind of layer: how many, in which precisions, and with how many bytes of weights."""
     rows = []
     for kind, count in Counter(layer.kind for layer in layers).most_common():
         alike = [layer for layer in layers if layer.kind == kind]
         precisions = Counter(layer.precision + " in part" * layer.detail.startswith("partly") for layer in alike)
         mix = ", ".join(f"{n} {name}" if len(precisions) > 1 else name for name, n in precisions.most_common())
         rows.append((kind, count, mix, sum(layer.weight_bytes for layer in alike) or None))
+    return rows
+
+
+def _kinds(layers: Sequence[Layer]) -> Markup:
     columns = [
         Column("Kind"),
         Column("Layers", "number"),
         Column("Precision"),
         Column("Weights", "number", format_bytes),
     ]
-    return html.table(columns, rows)
+    return html.table(columns, kind_rows(layers))
 
 
 def _sensitive(layers: Sequence[Layer]) -> Markup:

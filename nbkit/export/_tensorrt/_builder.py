@@ -48,11 +48,6 @@ class Builder:
     def __str__(self) -> str:
         return f"{self.runtime} {self.version}"
 
-    @property
-    def gpus(self) -> list[str]:
-        """The GPUs that its engines run on."""
-        return list(self._targets()) or [f"the model of GPU that built it{_name_of_gpu()}"]
-
     def rejections(self, model: Model) -> list[Rejection]:
         """What the parser says against the model. It may stop at the first node that it does not take."""
         with self._parsed(model) as (_, rejections):
@@ -60,35 +55,44 @@ class Builder:
 
     def build(
         self, model: Model, shapes: Mapping[str, list[list[int]]], config: TensorRTConfig, progress: ProgressOption
-    ) -> Any:
-        """The engine, as a buffer. `shapes` has each input's min, opt and max."""
+    ) -> tuple[Any, list[str]]:
+        """The engine as a buffer, and the GPUs that it is for. `shapes` has each dynamic input's min, opt and max."""
         with self._parsed(model) as (network, rejections), Tracker(progress, "Building the engine", None) as tracker:
             if rejections:
                 raise ExportError(f"{self} rejects {rejections[0].subject}: {rejections[0].reason}.")
-            settings = self._settings(network, shapes, config)
             raised: list[BaseException] = []
-            settings.progress_monitor = _monitor(self._trt, tracker, raised)
-            engine = self._builder.build_serialized_network(network, settings)
-            if raised:
-                raise raised[0]
-            if engine is None:
-                raise ExportError(f"{self} could not build the engine: {self._first_error()}")
-            return engine
+            monitor, targets = _monitor(self._trt, tracker, raised), self._targets()
+            while True:
+                settings = self._settings(network, shapes, config, list(targets.values()))
+                settings.progress_monitor = monitor
+                self._errors.clear()
+                engine = self._builder.build_serialized_network(network, settings)
+                if raised:
+                    raise raised[0]
+                if engine is not None:
+                    return engine, list(targets) or [f"the model of GPU that built it{_name_of_gpu()}"]
+                # Turing, for one, has neither int4 nor an fp32 matrix multiply. The other GPUs still get their engine.
+                able = {name: target for name, target in targets.items() if name not in self._first_error().upper()}
+                if len(able) in (0, len(targets)):
+                    raise ExportError(f"{self} could not build the engine: {self._first_error()}")
+                targets = able
 
     def _targets(self) -> dict[str, Any]:
         """TensorRT-RTX builds for a list of architectures. TensorRT builds for the GPU that it finds."""
         members = getattr(getattr(self._trt, "ComputeCapability", None), "__members__", {})
         return {name: member for name, member in members.items() if name.startswith("SM")}
 
-    def _settings(self, network: Any, shapes: Mapping[str, list[list[int]]], config: TensorRTConfig) -> Any:
+    def _settings(
+        self, network: Any, shapes: Mapping[str, list[list[int]]], config: TensorRTConfig, targets: list[Any]
+    ) -> Any:
         settings = self._builder.create_builder_config()
         settings.set_memory_pool_limit(self._trt.MemoryPoolType.WORKSPACE, config.workspace_mb << 20)
         settings.builder_optimization_level = config.optimization_level
         # TF32 is on by default, and would round what the preview measured in fp32.
         settings.clear_flag(self._trt.BuilderFlag.TF32)
-        if targets := self._targets():
+        if targets:
             settings.num_compute_capabilities = len(targets)
-            for index, target in enumerate(targets.values()):
+            for index, target in enumerate(targets):
                 settings.set_compute_capability(target, index)
         profile = self._builder.create_optimization_profile()
         for tensor in map(network.get_input, range(network.num_inputs)):

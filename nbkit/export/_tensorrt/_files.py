@@ -28,7 +28,8 @@ def write_engine(
     builder = require_builder()
     beside = path.with_name(f"{path.stem}_tensorrt.json")
     with replacing(beside) as description, replacing(path) as scratch:
-        engine = memoryview(builder.build(model, shapes, config, progress)).cast("B")
+        buffer, gpus = builder.build(model, shapes, config, progress)
+        engine = memoryview(buffer).cast("B")
         scratch.write_bytes(engine)
         with open(scratch, "rb") as file:
             for start in range(0, len(engine), _BLOCK_BYTES):
@@ -36,7 +37,7 @@ def write_engine(
                     raise FileError(f"what was written to '{path}' does not read back the same. Check that disk.")
         built = {
             "builder": {"name": builder.package, "version": builder.version},
-            "engine": {"file": path.name, "size_bytes": len(engine), "runtime": str(builder), "gpus": builder.gpus},
+            "engine": {"file": path.name, "size_bytes": len(engine), "runtime": str(builder), "gpus": gpus},
         }
         description.write_text(to_json(manifest | built), encoding="utf-8")
     return [path, beside], built

@@ -79,6 +79,9 @@ def _from_zip(tree: ZipTree, label: str) -> Reader:
             return _npz.NpzReader(tree, label, keys)
         if any(key.endswith("data.pkl") for key in keys):
             raise WeightsError(f"'{label}' {_PICKLE}.")
+        if any(key.endswith(".safetensors") for key in keys):
+            # Each tensor would be reached by decompressing all that comes before it.
+            raise WeightsError(f"'{label}' holds safetensors files. Unzip it, and load the result.")
     return _from_folder(tree, label)
 
 

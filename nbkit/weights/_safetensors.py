@@ -14,7 +14,6 @@ from nbkit.weights._jobs import Job
 from nbkit.weights._layout import CHUNK_BYTES
 from nbkit.weights._reader import Reader, TensorInfo
 from nbkit.weights._trees import Tree, parse_json, read_into, require_document_size, stays_inside
-from nbkit.weights._zip import READ_ERRORS
 
 INDEX_SUFFIX = ".safetensors.index.json"
 
@@ -56,7 +55,7 @@ class SafetensorsReader(Reader):
         try:
             with self.tree.open(key, start, len(target)) as (stream, _):
                 read_into(stream, target)
-        except READ_ERRORS as error:
+        except EOFError as error:
             raise self.damaged(name, error) from error
 
     def _add_shards(self, index_key: str) -> None:

@@ -71,6 +71,11 @@ def test_shards_load_by_their_index_their_folder_or_their_stem(shards):
         assert_same(by_name(nbkit.load_weights(path)), WEIGHTS)
 
 
+def test_zipped_safetensors_are_to_be_unzipped(shards, tmp_path_factory):
+    with pytest.raises(errors.WeightsError, match="Unzip it"):
+        nbkit.load_weights(shutil.make_archive(tmp_path_factory.mktemp("zip") / "w", "zip", shards.parent))
+
+
 def test_a_missing_shard_is_named(shards):
     shards.with_name("model-00002-of-00002.safetensors").unlink()
     with pytest.raises(FileNotFoundError, match="model-00002-of-00002"):

@@ -6,8 +6,7 @@ inputs and outputs, each counted once: the least that it can move.
 
 import itertools
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +14,7 @@ from onnx import NodeProto, helper
 
 from nbkit.analysis._shapes import Layout, Layouts, Observed
 from nbkit.analysis._tagged import Origin, Tagged
+from nbkit.analysis._visit import running_order
 from nbkit.graph._walk import reads
 
 
@@ -166,12 +166,16 @@ def bytes_moved(tagged: Tagged, costs: Sequence[Cost], numbers: Sequence[int]) -
     return sum(size for name, size in (read | written).items() if (name in read) != (name in written))
 
 
-def peak_activation_bytes(tagged: Tagged, observed: Observed, order: Sequence[int]) -> int:
+def peak_activation_bytes(tagged: Tagged, observed: Observed) -> int:
     """The most that inputs and computed tensors of the main graph take at once, each freed after its last reader."""
     graph = tagged.model._parts.skeleton.graph
-    nodes = [tagged.nodes[index] for index in order if tagged.nodes[index].op_type != "Constant"]
-    born = {value.name: 0 for value in graph.input} | {name: at for at, n in enumerate(nodes) for name in n.outputs}
-    last = {name: at for at, node in enumerate(nodes) for name in reads(node.proto)}
+    nodes = [node for node in tagged.nodes if not node.nested and node.op_type != "Constant"]
+    outer = {node.position for node in tagged.nodes if node.nested}
+    read = [reads(node.proto) if node.position in outer else node.inputs for node in nodes]
+    order = running_order(read, [node.outputs for node in nodes])
+    born = {value.name: 0 for value in graph.input}
+    born |= {name: at for at, index in enumerate(order) for name in nodes[index].outputs}
+    last = {name: at for at, index in enumerate(order) for name in read[index]}
     last |= {value.name: len(nodes) for value in graph.output}
     changes = [0] * (len(nodes) + 2)
     for name, at in born.items():
@@ -181,10 +185,10 @@ def peak_activation_bytes(tagged: Tagged, observed: Observed, order: Sequence[in
     return max(itertools.accumulate(changes))
 
 
-def _cost(node: Origin, calls: Counter[tuple[Layouts, Layouts]] | None, observed: Observed) -> Cost:
+def _cost(node: Origin, calls: Mapping[tuple[Layouts, Layouts], int] | None, observed: Observed) -> Cost:
     if not node.nested:
         seen = (tuple(map(observed.layouts.get, node.inputs)), tuple(map(observed.layouts.get, node.outputs)))
-        calls = Counter({seen: 1})
+        calls = {seen: 1}
     elif not observed.complete:
         return Cost(None, (), ())
     rule = _FLOPS.get(node.op_type)

@@ -58,7 +58,6 @@ class Span(NamedTuple):
     kernel: Kernel | None
     start: int
     duration: int
-    depth: int
 
 
 class NodeCost(NamedTuple):
@@ -117,9 +116,15 @@ class Breakdown:
 
     kernels: list[Kernel]
     nodes: list[NodeCost]
-    spans: list[Span]
+    by_key: dict[Key, Kernel]
+    calls: list[tuple[Key | None, int, int]]
     coverage: float
     uncounted: tuple[str, ...]
+
+    @property
+    def spans(self) -> list[Span]:
+        """Each run, followed by its calls."""
+        return [Span(self.by_key[key] if key else None, at - self.calls[0][1], span) for key, at, span in self.calls]
 
 
 def break_down(
@@ -156,14 +161,14 @@ def break_down(
     # The clock counts whole microseconds, and an unknown operator must show even if it took none.
     unknown_ms = sum(max(node_ms[index], 1e-4) for index in unknown)
     known_ms = sum(ms for ms, cost in zip(node_ms, costs, strict=True) if cost.flops is not None)
-    origin = tally.spans[0][1] if tally.spans else 0
     return Breakdown(
         sorted((kernels[key] for key in times), key=lambda kernel: -kernel.mean_ms),
         [
             NodeCost(node.name, node.op_type, node.module, node.position, ms, cost.flops or 0)
             for node, ms, cost in zip(tagged.nodes, node_ms, costs, strict=True)
         ],
-        [Span(kernels[key] if key else None, at - origin, span, len(key or ())) for key, at, span in tally.spans],
+        kernels,
+        tally.spans,
         known_ms / (known_ms + unknown_ms) if unknown else 1.0,
         tuple(sorted({tagged.nodes[index].op_type for index in unknown})),
     )

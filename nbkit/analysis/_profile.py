@@ -111,7 +111,7 @@ class Profile(html.Result):
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the profiled runs as a Chrome trace, which ui.perfetto.dev opens, and return the path."""
         events = [{"ph": "M", "pid": 1, "tid": 1, "name": "process_name", "args": {"name": self.model_name}}]
-        for kernel, start, duration, _ in self._breakdown.spans:
+        for kernel, start, duration in self._breakdown.spans:
             event = {"ph": "X", "pid": 1, "tid": 1, "ts": start, "dur": duration, "name": "run", "cat": "run"}
             if kernel:
                 shown = {name: getattr(kernel, name) for name in ("module", "source_nodes", "provider", "flops")}
@@ -162,7 +162,8 @@ class Profile(html.Result):
             f"times are means of {plural(self._traced_runs, 'run')} with it on, and {format_share(self.attributed)} "
             f"of their time is traced to your nodes. The kernels move {format_bytes(self.bytes_moved)} a run."
         )
-        return html.join([html.caption(method), html.facts(figures), *(html.note(n, "warning") for n in self.notes)])
+        notes = (html.note(note, "warning" if self.truncated else "info") for note in self.notes)
+        return html.join([html.caption(method), html.facts(figures), *notes])
 
     def _image(self, kind: ChartKind, against: "Profile | None" = None) -> Markup:
         from nbkit.display._charts import image
@@ -194,8 +195,8 @@ class Profile(html.Result):
             )
         if self.profiler_overhead_ms > _HEAVY_OVERHEAD * self.latency_ms:
             notes.append(
-                "The profiler adds microseconds to every kernel, which is much beside the kernels of this model. So "
-                "small kernels and the framework's overhead look larger than they are. The latency is not affected."
+                "This model's kernels are short, and the profiler adds microseconds to each. So small kernels and the "
+                "framework's overhead look larger than they are. The latency is not affected."
             )
         if self._breakdown.uncounted:
             notes.append(

@@ -92,7 +92,7 @@ def _timeline(profile: "Profile") -> Chart:
     first, stop = runs[len(runs) // 2] if runs else (0, 0)
     lanes = {op: lane for lane, op in enumerate(_top_operators(profile))}
     bars = defaultdict(list)
-    for kernel, start, duration, _ in spans[first:stop]:
+    for kernel, start, duration in spans[first:stop]:
         if kernel:
             bars[lanes.get(kernel.op_type, len(lanes))].append(((start - spans[first].start) / 1000, duration / 1000))
     labels = [*lanes, *["(others)"] * (len(lanes) in bars)]

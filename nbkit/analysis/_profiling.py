@@ -16,7 +16,6 @@ from nbkit.analysis._kernels import Tally, break_down
 from nbkit.analysis._profile import Profile
 from nbkit.analysis._shapes import observe
 from nbkit.analysis._tagged import Tagged
-from nbkit.analysis._visit import running_order
 from nbkit.display._progress import ProgressOption, Tracker
 from nbkit.graph._sources import Source
 from nbkit.runtime._binding import Runner
@@ -73,9 +72,7 @@ def profile(
         latencies=latencies,
         profiled=profiled,
         overhead_ms=max(0, tally.run_microseconds - sum(tally.microseconds.values())) / max(1, tally.runs) / 1000,
-        activation_bytes=peak_activation_bytes(
-            tagged, observed, running_order(tagged.model._parts.skeleton.graph.node)
-        ),
+        activation_bytes=peak_activation_bytes(tagged, observed),
         traced_runs=tally.runs if tally.complete_runs else 0,
         truncated=tally.complete_runs < WARM_UP_RUNS + profiled_runs,
     )

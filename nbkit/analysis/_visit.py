@@ -44,7 +44,8 @@ def visit_tensors(
     _seed_random_nodes(proto, repeatable(target).seed or 0, model.opset)
     constants = {node.output[0]: node for node in proto.graph.node if node.op_type == "Constant"}
     everything = list(proto.graph.node)
-    nodes = [everything[index] for index in running_order(everything) if everything[index].op_type != "Constant"]
+    order = running_order([reads(node) for node in everything], [node.output for node in everything])
+    nodes = [everything[index] for index in order if everything[index].op_type != "Constant"]
     last_read = {name: index for index, node in enumerate(nodes) for name in reads(node)}
     with Tracker(progress, label, len(nodes), "node") as tracker:
         live = dict(Checker(model).inputs(inputs))
@@ -69,11 +70,11 @@ def visit_tensors(
             tracker.advance(stop - start)
 
 
-def running_order(nodes: Sequence[NodeProto]) -> list[int]:
+def running_order(read: Sequence[Sequence[str]], written: Sequence[Sequence[str]]) -> list[int]:
     """The positions of the nodes, each after those that it reads. ORT also runs files that are not in that order."""
-    producers = {name: index for index, node in enumerate(nodes) for name in node.output}
-    awaited = [{producers[name] for name in reads(node) if name in producers} for node in nodes]
-    readers: list[list[int]] = [[] for _ in nodes]
+    producers = {name: index for index, names in enumerate(written) for name in names if name}
+    awaited = [{producers[name] for name in names if name in producers} for names in read]
+    readers: list[list[int]] = [[] for _ in read]
     for index, sources in enumerate(awaited):
         for source in sources:
             readers[source].append(index)

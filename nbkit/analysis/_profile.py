@@ -155,12 +155,12 @@ class Profile(html.Result):
             "p99": format_ms(self.p99_ms),
             "with profiler": sign + format_ms(abs(self.profiler_overhead_ms)),
             "FLOPs": "≥ " * (self.flops_coverage < 1) + format_count(self.flops),
-            "peak tensors": format_bytes(self.activation_bytes),
         }
         method = (
             f"{self._setting} Latency is of {plural(len(self.latencies_ms), 'run')} with the profiler off. Kernel "
             f"times are means of {plural(self._traced_runs, 'run')} with it on, and {format_share(self.attributed)} "
-            f"of their time is traced to your nodes. The kernels move {format_bytes(self.bytes_moved)} a run."
+            f"of their time is traced to your nodes. The kernels move {format_bytes(self.bytes_moved)} a run, and "
+            f"activations peak at {format_bytes(self.activation_bytes)}."
         )
         notes = (html.note(note, "warning" if self.truncated else "info") for note in self.notes)
         return html.join([html.caption(method), html.facts(figures), *notes])

@@ -41,8 +41,8 @@ class ProfilePanel(Panel):
         self._beside = controls.checkbox("Beside the previous profile")
         self._path = controls.text("Trace file", "trace.json")
         self._batch_sizes = controls.text("Batch sizes", placeholder="1, 2, 4, 8, 16", width="210px")
-        self._threads = controls.text("Threads", placeholder="1, half, all", width="160px")
-        self._backends = controls.text("Backends", placeholder="the session's, and cpu")
+        self._threads = controls.text("Threads", placeholder="automatic", width="160px")
+        self._backends = controls.text("Backends", placeholder="automatic, or such as cuda, cpu")
         self._search = controls.text("Find tensor", placeholder="part of a tensor's or a node's name")
         self._search.continuous_update = False
         self._other = controls.text("Model B", placeholder="path, or hf://owner/repo/file.onnx")

@@ -21,7 +21,7 @@ def groups(profile):
 
 @pytest.mark.parametrize("heavy", range(3))
 def test_the_wide_block_is_charged_with_the_time(heavy):
-    profile = profiled(stack(heavy), rows(512), runs=5)
+    profile = profiled(stack(heavy), rows(2048), runs=5)
     blocks = [row.name for row in profile.by("module") if re.fullmatch(r"net\.block\.\d", row.name)]
     assert blocks[0] == f"net.block.{heavy}"
     assert profile.attributed == 1

@@ -20,7 +20,7 @@ def size_against_error(preview: "Preview") -> charts.Chart:
         axes.plot(sizes, errors, "o-", color=blue, markersize=4, linewidth=1, label="tried, with layers kept")
         labelled = -math.inf
         for trial in trials:
-            if trial.size_bytes - labelled > preview.source_size_bytes / 25:
+            if trial.size_bytes - labelled > preview.source_size_bytes / 10:
                 labelled, place = trial.size_bytes, (trial.size_bytes, trial.error)
                 style = {"color": charts.INK, "fontsize": charts.FONT_POINTS}
                 axes.annotate(f"{trial.kept} kept", place, (6, 6), textcoords="offset points", **style)

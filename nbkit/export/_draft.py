@@ -10,7 +10,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper
 from nbkit.graph._model import Model
 from nbkit.graph._parts import Parts
 from nbkit.graph._walk import fresh_name, needed_nodes, nested_nodes, subgraphs, used_names
-from nbkit.graph._weight import Weight
+from nbkit.graph._weight import Weight, onnx_type
 
 # The nodes that compute a node's outputs in its place, or None to leave it.
 Rewrite: TypeAlias = Callable[[NodeProto], Sequence[NodeProto] | None]
@@ -42,7 +42,7 @@ class Draft:
     """
     Attributes:
         depth: How many subgraphs enclose the node that is being rewritten.
-        origins: For each new weight, the tensor that it was made for.
+        origins: For each new tensor, the one of the original graph that it was made for.
     """
 
     def __init__(self, model: Model) -> None:
@@ -65,14 +65,20 @@ class Draft:
         if key not in self._names:
             self._names[key] = fresh_name(f"{base}.{role}", self._taken)
             self._taken.add(self._names[key])
+            self.origins[self._names[key]] = self.origins.get(base, base)
         return self._names[key]
 
     def constant(self, base: str, role: str, array: NDArray[Any]) -> str:
         depth, self.depth = self.depth, 0
         name, self.depth = self.name(base, role), depth
         self.weights.setdefault(name, Weight.from_array(name, np.asarray(array)))
-        self.origins[name] = base
         return name
+
+    def retype(self, name: str, dtype: type[np.generic]) -> None:
+        header = TensorProto()
+        header.CopyFrom(self.weights[name].header)
+        header.data_type = onnx_type(np.dtype(dtype))
+        self.weights[name] = Weight(header, self.weights[name].read().astype(dtype))
 
     def node(self, beside: NodeProto, op_type: str, inputs: Sequence[str], *outputs: str, **options: Any) -> NodeProto:
         """A new node in the module of `beside`."""

@@ -9,12 +9,11 @@ from onnx import NodeProto, TensorProto
 
 from nbkit.export._draft import Draft, is_standard, key_of, rewired
 from nbkit.graph._walk import reads, subgraphs
-from nbkit.graph._weight import Weight
 
-# These allow fp16 on paper. Running sums lose their small terms, and the rest have no fp16 kernels to speak of.
+# These allow fp16 on paper, but lose small terms in it, depend on the type itself, or have no fp16 kernels.
 _NEVER = frozenset(
     {"CumSum", "CumProd", "Range", "Det", "DFT", "STFT", "RoiAlign", "MaxRoiPool", "Multinomial", "Bernoulli"}
-    | {"RandomNormalLike", "RandomUniformLike", "EyeLike", "OneHot", "Unique", "NonZero", "IsInf", "IsNaN"}
+    | {"RandomNormalLike", "RandomUniformLike", "EyeLike", "OneHot", "Unique", "NonZero", "IsInf", "IsNaN", "BitCast"}
 )
 # These take any type, and give the same whichever it is.
 _INDIFFERENT = frozenset({"Shape", "Size", "Cast"})
@@ -66,10 +65,7 @@ def to_half(draft: Draft, narrow: Collection[str], floats: Collection[str], opse
             read_wide.update(name for at, name in enumerate(node.input) if at not in inputs)
     halves = read_narrow.intersection(draft.weights) - read_wide - seen
     for name in halves:
-        header = TensorProto()
-        header.CopyFrom(draft.weights[name].header)
-        header.data_type = TensorProto.FLOAT16
-        draft.weights[name] = Weight(header, draft.weights[name].read().astype(np.float16))
+        draft.retype(name, np.float16)
     made: set[str] = set()
 
     def rewrite(node: NodeProto) -> list[NodeProto]:

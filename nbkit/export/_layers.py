@@ -61,6 +61,8 @@ def list_layers(
         nodes = group.nodes + group.plumbing
         inputs, outputs = boundary(model, group)
         precision, detail = _precision(group, lowering, lowered)
+        # A convolution's output has a scale too.
+        scaled = [*(name for node in nodes for name in reads(node)), *(outputs if group.kind == "convolution" else ())]
         layers.append(
             Layer(
                 name=group.main.name or key_of(group.main),
@@ -70,7 +72,7 @@ def list_layers(
                 input_shapes=_shapes(model, layouts, inputs),
                 output_shapes=_shapes(model, layouts, outputs),
                 precision=precision or _own_precision(model, layouts, outputs),
-                weight_bytes=sum(uncounted.pop(name, 0) for node in nodes for name in (*reads(node), *node.output)),
+                weight_bytes=sum(uncounted.pop(name, 0) for name in scaled),
                 detail=detail,
                 sensitivity=sensitivities.get(lowering.unit_of(group) or ""),
             )

@@ -20,6 +20,7 @@ from nbkit.export._prepare import at_opset, tidy
 from nbkit.export._quantize import Quantizer
 from nbkit.export._ranges import float_names, measure_ranges
 from nbkit.export._sites import find_sites
+from nbkit.export._widen import stores_half, widen
 from nbkit.graph._model import Model
 from nbkit.graph._spec import spec_of
 from nbkit.graph._walk import subgraphs
@@ -77,6 +78,10 @@ def make_plan(source: Model, job: Job, references: Sequence[Feed] | None, start:
         optimize = config.optimize if isinstance(config, OnnxConfig) else True
         if optimize or lowers:
             model = tidy(model, job.notes, optimize=optimize)
+        if stores_half(model) and lowers and integer_bits(config):
+            model = widen(model)
+        elif stores_half(model) and config.precision == "fp32":
+            job.notes.append("The source is in fp16, at least in part, and that part stays so.")
         tracker.advance()
         layouts = _layouts(model, first, job, references)
         groups = group_nodes(model, _non_floats(model, layouts))

@@ -9,6 +9,7 @@ from onnx import ModelProto, NodeProto, helper
 from onnx_ir.passes import common as passes
 
 from nbkit.analysis._shapes import Layout
+from nbkit.errors import ModelError
 from nbkit.export._draft import key_of
 from nbkit.graph._model import Model
 from nbkit.graph._opset import convert_opset, inline_functions
@@ -36,7 +37,10 @@ def at_opset(model: Model, opset: int, shapes_of: Callable[[Model], Mapping[str,
     parts = convert_opset(Parts(proto, model._parts.weights), opset)
     converted = parts.copy_skeleton()
     del converted.graph.value_info[described:]
-    return model._with_parts(Parts(converted, parts.weights))
+    result = model._with_parts(Parts(converted, parts.weights))
+    if result.inputs != model.inputs:
+        raise ModelError(f"converting the model from opset {model.opset} would change the shapes of its inputs.")
+    return result
 
 
 def tidy(model: Model, notes: list[str], *, optimize: bool) -> Model:
@@ -76,7 +80,7 @@ def finalize(model: Model, ranks: Mapping[str, int]) -> Model:
 
 
 def _optimize(graph: ir.Model) -> None:
-    """onnxscript's own recipe takes x + 1e-12 for x, which strips epsilons, and merges weights that happen to be equal."""
+    """onnxscript's own recipe strips epsilons, taking x + 1e-12 for x, and merges weights that are equal."""
     from onnxscript import optimizer, rewriter
     from onnxscript.rewriter.rules import common as rules
 

@@ -17,7 +17,7 @@ class Fault:
 
 
 def installed_versions() -> dict[str, str]:
-    named = (each for each in metadata.distributions() if each.metadata.get("Name"))
+    named = (each for each in metadata.distributions() if "Name" in each.metadata)
     return {re.sub(r"[-_.]+", "-", each.name).lower(): each.version for each in named}
 
 

@@ -1,5 +1,6 @@
 """Building onto a graph, with onnxscript's builder: the `op` of `Model.extend`."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -22,6 +23,10 @@ from nbkit.graph._weight import onnx_type
 from nbkit.tensors._arrays import to_host
 
 Extension = Callable[["Op", dict[str, ir.Value]], Mapping[str, ir.Value]]
+
+
+_INFERENCE_FAILURE_KEY = "pkg.onnxscript.shape_inference_error"
+_CLASH = re.compile("incompatible|inconsistent|mismatch", re.IGNORECASE)
 
 
 class Op:
@@ -115,6 +120,10 @@ class Op:
         nodes = list(self._scratch)
         self._scratch.remove(nodes)
         for node in nodes:
+            # onnxscript only notes a failure, since a missing type is one too. A clash of known ones is a mistake.
+            failure = node.metadata_props.get(_INFERENCE_FAILURE_KEY, "")
+            if _CLASH.search(failure) and all(each is None or each.type is not None for each in node.inputs):
+                raise ModelError(f"cannot add {node.op_type} at opset {self.opset}: {failure}")
             for position, operand in enumerate(node.inputs):
                 if operand is not None and operand.graph is self._scratch and operand.const_value is not None:
                     # onnxscript makes a literal an initializer, where it would be taken for a weight.

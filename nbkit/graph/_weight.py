@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+import threading
+import weakref
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,6 +31,10 @@ _PACKED_BITS = {
     for bits in (2, 4, 6)
     if name.endswith(f"INT{bits}") or name.startswith(f"FLOAT{bits}E")
 }
+
+
+_FROM_FILES: "weakref.WeakSet[Weight]" = weakref.WeakSet()
+_REGISTERING = threading.Lock()
 
 
 def numpy_dtype(code: int) -> np.dtype[Any]:
@@ -97,6 +103,9 @@ class Weight:
         self._source = source
         if identity is not None:
             self.identity = identity
+        if isinstance(source, _FileRange):
+            with _REGISTERING:
+                _FROM_FILES.add(self)
 
     @classmethod
     def from_array(cls, name: str, array: NDArray[Any]) -> Self:
@@ -137,11 +146,6 @@ class Weight:
             return hashlib.sha256(self.to_proto().SerializeToString()).hexdigest()
         return hashlib.sha256(to_raw(self.read()).data).hexdigest()
 
-    def lies_in(self, files: Collection[Path]) -> bool:
-        """Whether it is still to be read from one of these resolved paths."""
-        source = self._source
-        return bool(files) and isinstance(source, _FileRange) and source.stamp.path.resolve() in files
-
     def read(self) -> NDArray[Any]:
         """The values, read-only. If they come from a file, they are not kept."""
         source = self._source
@@ -176,6 +180,16 @@ class Weight:
     def with_header(self, header: TensorProto) -> "Weight":
         """The same values under another name or other notes."""
         return Weight(header, self._source, self.__dict__.get("identity"))
+
+
+def rescue_weights(files: Collection[Path]) -> None:
+    """Read in every live weight that still lies in one of these resolved paths, before nbkit replaces them."""
+    with _REGISTERING:
+        unread = [(weight, source.stamp) for weight in _FROM_FILES if isinstance(source := weight._source, _FileRange)]
+    doomed = {stamp for stamp in {stamp for _, stamp in unread} if stamp.path.resolve() in files and stamp.is_current()}
+    for weight, stamp in unread:
+        if stamp in doomed:
+            weight.array()
 
 
 @dataclass(frozen=True)

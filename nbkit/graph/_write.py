@@ -19,7 +19,7 @@ from nbkit.graph import _wire
 from nbkit.graph._parts import Parts
 from nbkit.graph._read import read_file
 from nbkit.graph._sniff import HEAD_BYTES, looks_like_onnx
-from nbkit.graph._weight import Weight, to_raw
+from nbkit.graph._weight import Weight, rescue_weights, to_raw
 
 # Protobuf reads no message of 2 GiB. The rest is room for names and framing.
 MAX_SINGLE_FILE_BYTES = 2**31 - 2**26
@@ -39,9 +39,7 @@ def write_onnx(parts: Parts, path: Path, external_data: bool | None, progress: P
     external = external and not all(weight.is_small for weight in parts.weights.values())
     with explain_os_errors("write", path):
         replaced = _files_of_old_model(path)
-    if any(weight.lies_in(replaced) for weight in parts.weights.values()):
-        for weight in parts.weights.values():
-            weight.array()
+    rescue_weights(replaced)
     # A new name for each save's data lets one rename, of the model, switch both files at once.
     data = path.resolve().with_name(f"{path.name}.{secrets.token_hex(4)}.data")
     total = 2 * sum(weight.nbytes for weight in parts.weights.values())

@@ -70,16 +70,14 @@ def start_session(parts: Parts, name: str, target: Target, configure: Configure 
         else:
             weight.refer_from(proto.graph.initializer.add(), "memory")
             handed_over[weight_name] = host_value(weight.read())
-    stream = shared_stream(target.backend, target.device_index)
     while True:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = target.threads or default_threads()
+        options = session_options(target)
         if handed_over:
             options.add_external_initializers(list(handed_over), list(handed_over.values()))
         if configure:
             configure(options)
         try:
-            return start(proto.SerializeToString(), options, target.backend, target.device_index, stream=stream)
+            return start_on(target, proto.SerializeToString(), options)
         except (NbkitError, MemoryError):
             raise
         except Exception as error:  # ORT's errors have no base of their own.
@@ -88,6 +86,17 @@ def start_session(parts: Parts, name: str, target: Target, configure: Configure 
             if newest is None or proto.ir_version <= newest:
                 raise load_error(error, parts, name, target.backend.name) from None
             proto.ir_version = newest
+
+
+def session_options(target: Target) -> Any:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = target.threads or default_threads()
+    return options
+
+
+def start_on(target: Target, graph: bytes, options: Any) -> Any:
+    backend, index = target.backend, target.device_index
+    return start(graph, options, backend, index, stream=shared_stream(backend, index))
 
 
 def widened_outputs(model: Model) -> dict[str, np.dtype[Any]]:

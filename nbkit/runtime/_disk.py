@@ -12,27 +12,35 @@ import shutil
 import tempfile
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
 
-from nbkit import __version__
+from nbkit.backends._cores import usable_cores
 from nbkit.backends._ort import ort
-from nbkit.errors import NbkitError
+from nbkit.errors import FileError, NbkitError
 from nbkit.files._stamp import explain_os_errors
 from nbkit.graph._model import Model
 from nbkit.graph._parts import Parts
-from nbkit.graph._read import read_file
-from nbkit.graph._weight import to_raw
-from nbkit.runtime._compile import Target, prepare, start_session
+from nbkit.graph._walk import subgraphs
+from nbkit.graph._write import MAX_SINGLE_FILE_BYTES
+from nbkit.runtime._compile import Target, prepare, session_options, start_on, start_session
 
 # The others compile parts of a graph into forms that ORT cannot write.
 SUPPORTED_BACKENDS = ("cpu", "cuda")
 
-_GRAPH, _DATA, _CHECKSUM = "graph.onnx", "weights.bin", "crc32c"
+# Part of every key: change it when entries, or the graphs that `prepare` gives ORT, change.
+_LAYOUT = "1"
+_GRAPH, _CHECKSUM = "graph.onnx", "checksum"
+_BLOCK_BYTES = 1 << 22
+# Up to this version ORT copies the weights from the buffer that it is given, so the buffer can go.
+_LAST_ORT_THAT_COPIES = (1, 26)
 _ENTRY = re.compile(r"nbkit-[0-9a-f]{32}(\.partial-\w+)?")
 _ABANDONED_AFTER_SECONDS = 3600
 
@@ -49,13 +57,13 @@ class DiskCache:
         """An ORT session: from the entry if there is a sound one, else compiled, and written down on the way."""
         entry = self._folder / f"nbkit-{_key(model, target)}"
         if entry.exists():
-            with suppress(NbkitError, OSError, ValueError):
-                session = _load(entry, model.name, target)
+            with suppress(Exception):  # ORT's errors have no base of their own.
+                session = _load(entry, target)
                 self.hits += 1
                 return session
             shutil.rmtree(entry, ignore_errors=True)
         parts = prepare(model, target)
-        if parts.nbytes > self._max_bytes:
+        if parts.nbytes > min(self._max_bytes, MAX_SINGLE_FILE_BYTES if _is_one_file(parts) else self._max_bytes):
             return start_session(parts, model.name, target)
         try:
             return self._build(entry, parts, model.name, target)
@@ -68,14 +76,16 @@ class DiskCache:
     def _build(self, entry: Path, parts: Parts, name: str, target: Target) -> Any:
         self._folder.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=f"{entry.name}.partial-", dir=self._folder))
+        data = f"{_GRAPH}.{entry.name[-8:]}.data"
 
         def save_optimized(options: Any) -> None:
             options.optimized_model_filepath = str(scratch / _GRAPH)
-            options.add_session_config_entry("session.optimized_model_external_initializers_file_name", _DATA)
+            if not _is_one_file(parts):
+                options.add_session_config_entry("session.optimized_model_external_initializers_file_name", data)
 
         try:
             session = start_session(parts, name, target, save_optimized)
-            (scratch / _CHECKSUM).write_text(_checksum(read_file(scratch / _GRAPH), scratch, entry.name))
+            (scratch / _CHECKSUM).write_text(_read(scratch, entry.name)[2])
             # This fails if another process has just built the same entry, which serves as well.
             with suppress(OSError):
                 scratch.rename(entry)
@@ -102,27 +112,47 @@ class DiskCache:
                 shutil.rmtree(path, ignore_errors=True)
 
 
-def _load(entry: Path, name: str, target: Target) -> Any:
-    parts = read_file(entry / _GRAPH)
-    for weight in parts.weights.values():
-        weight.array()
-    if _checksum(parts, entry, entry.name) != (entry / _CHECKSUM).read_text():
-        raise ValueError("the checksum differs")
+def _is_one_file(parts: Parts) -> bool:
+    """ORT takes only the main graph's weights from memory, so a model with subgraphs keeps all of its own inside."""
+    return any(graph.node for node in parts.skeleton.graph.node for graph in subgraphs(node))
+
+
+def _load(entry: Path, target: Target) -> Any:
+    graph, data, checksum = _read(entry, entry.name)
+    if checksum != (entry / _CHECKSUM).read_text():
+        raise FileError(f"'{entry}' is damaged.")
     with suppress(OSError):
         os.utime(entry)
+    options = session_options(target)
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+    options.add_session_config_entry("session.prepack.enable_parallel", "1")
+    for name, buffer in data.items():
+        options.add_external_initializers_from_files_in_memory([name], [buffer], [buffer.size])
+    session = start_on(target, graph, options)
+    if tuple(map(int, ort.__version__.split(".")[:2])) > _LAST_ORT_THAT_COPIES:
+        session.nbkit_weights = data
+    return session
 
-    def as_it_is(options: Any) -> None:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 
-    return start_session(parts, name, target, as_it_is)
+def _read(folder: Path, key: str) -> tuple[bytes, dict[str, NDArray[np.uint8]], str]:
+    """The graph, its data by file name, and their checksum. Mapped data would kill the process if it were cut."""
+    graph = (folder / _GRAPH).read_bytes()
+    data, checksums = {}, [key, google_crc32c.value(graph)]
+    for path in folder.glob("*.data"):
+        if size := path.stat().st_size:
+            data[path.name] = buffer = np.empty(size, np.uint8)
+            with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
+                checksums += pool.map(partial(_read_block, path, buffer), range(0, size, _BLOCK_BYTES))
+    return graph, data, hashlib.sha256(repr(checksums).encode()).hexdigest()
 
 
-def _checksum(parts: Parts, folder: Path, key: str) -> str:
-    crc = google_crc32c.value(key.encode() + (folder / _GRAPH).read_bytes())
-    for weight in parts.weights.values():
-        if not weight.is_small:
-            crc = google_crc32c.extend(crc, to_raw(weight.read()))
-    return f"{crc:08x}"
+def _read_block(path: Path, buffer: NDArray[np.uint8], start: int) -> int:
+    block = buffer[start : start + _BLOCK_BYTES]
+    with open(path, "rb") as file:
+        file.seek(start)
+        file.readinto(block.data)
+    return int(google_crc32c.value(block))
 
 
 def _key(model: Model, target: Target) -> str:
@@ -136,4 +166,4 @@ def _environment() -> tuple[str, ...]:
     features = platform.node()
     with suppress(OSError, StopIteration), open("/proc/cpuinfo") as lines:
         features = next(line for line in lines if line.startswith(("flags", "Features")))
-    return __version__, ort.__version__, ort.get_build_info(), *ort.get_available_providers(), features
+    return _LAYOUT, ort.__version__, ort.get_build_info(), *ort.get_available_providers(), features

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+import nbkit
+from tests.models import parsed
+from tests.real_models import MINILM, PIPER, exported
+
+TABLE = np.zeros((5, 2), np.float32)
+
+
+def shapes(inputs):
+    return {name: value.shape for name, value in inputs.items()}
+
+
+def test_ids_are_in_range_masks_are_ones_and_shared_dims_agree():
+    model = parsed(
+        "g (int64[b, s] ids, int64[b, s] attention_mask) => (y) { c = Cast <to = 6> (ids) y = Gather(t, c) }", t=TABLE
+    )
+    inputs = model.example_inputs(dims={"b": 8})
+    assert shapes(inputs) == {"ids": (8, 16), "attention_mask": (8, 16)}
+    assert set(inputs["ids"].flat) == {0, 1, 2, 3, 4}
+    assert (inputs["attention_mask"] == 1).all()
+    np.testing.assert_array_equal(inputs["ids"], model.example_inputs(dims={"b": 8})["ids"])
+    assert (inputs["ids"] != model.example_inputs(dims={"b": 8}, seed=1)["ids"]).any()
+
+
+@pytest.mark.parametrize("mask_dim", ['"past + 1"', "total_sequence_length", '"past + seq"', "s42"])
+def test_a_decoders_mask_covers_the_cache_and_the_new_tokens(session, mask_dim):
+    model = parsed(
+        f"""g (int64[b, seq] input_ids, float[b, {mask_dim}] attention_mask, int64[b, seq] position_ids,
+               float[b, 1, past, 2] past_key) => (y) <int64[1] one = {{1}}, int64[2] both = {{1, 3}}> {{
+            e = Gather(t, input_ids) k = Unsqueeze(e, one) all = Concat <axis = 2> (past_key, k)
+            m = Unsqueeze(attention_mask, both) y = Mul(all, m)
+        }}""",
+        t=TABLE,
+    )
+    inputs = model.example_inputs(dims={"seq": 2, "past": 3})
+    assert inputs["position_ids"].tolist() == [[3, 4]]
+    assert session.run(model, inputs)["y"].shape == (1, 1, 5, 2)
+
+
+def test_an_image_takes_its_channels_from_the_first_convolution():
+    model = parsed("g (float[?, ?, ?, ?] x) => (y) { y = Conv(x, w) }", w=np.zeros((2, 5, 1, 1), np.float32))
+    assert shapes(model.example_inputs(dims={"x[3]": 7})) == {"x": (1, 5, 224, 7)}
+
+
+def test_strings_sequences_and_scalars_get_examples_that_run(session):
+    model = parsed(
+        """g (string[n] s, seq(float[k]) q, float speed) => (string[n] t, y, z) {
+            t = Identity(s) y = ConcatFromSequence <axis = 0> (q) z = Reciprocal(speed)
+        }"""
+    )
+    outputs = session.run(model, model.example_inputs())
+    assert isinstance(outputs["t"][0], str)
+    assert (outputs["y"].shape, outputs["z"]) == ((2,), 1)
+
+
+@pytest.mark.parametrize(
+    ("dims", "message"),
+    [({"batch": 1}, "Did you mean 'batch_size'"), ({"batch_size": -1}, "from 0 up"), ({"batch_size": 10**12}, "limit")],
+)
+def test_bad_dims_are_refused(dims, message):
+    with pytest.raises(ValueError, match=message):
+        parsed("g (float[batch_size] x) => (y) { y = Neg(x) }").example_inputs(dims=dims)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", ["minilm", "piper", pytest.param("decoder", marks=pytest.mark.torch)])
+def test_real_models_run_on_their_examples(session, name):
+    model = nbkit.load_model(
+        {"minilm": MINILM, "piper": PIPER}.get(name) or exported("distilgpt2-cache", "torchscript")
+    )
+    for batch in (1, 2):
+        (output,) = session.run(model, model.example_inputs(dims={"batch_size": batch})).values()
+        assert len(output) == batch
+        assert np.isfinite(output).all()
+        assert output.std() > 0

@@ -1,0 +1,139 @@
+import numpy as np
+import pytest
+
+import nbkit
+from tests.models import parsed, proto
+from tests.real_models import EXPORTERS, MINILM, exported, torch_module
+
+RNG = np.random.default_rng(0)
+
+
+def floats(*shape):
+    return RNG.standard_normal(shape, np.float32)
+
+
+def two_layers(exporter):
+    model = proto(
+        """g (float[n, 4] x) => (float[n, 4] y) {
+            a = MatMul(x, val_1) b = Add(a, "layer.1.fc.bias") c = MatMul(b, val_2) y = Add(c, "layer.10.fc.bias")
+        }""",
+        val_1=floats(4, 4),
+        val_2=floats(4, 4),
+        **{"layer.1.fc.bias": floats(4), "layer.10.fc.bias": floats(4)},
+    )
+    for node, layer in zip(model.graph.node, (1, 1, 10, 10), strict=True):
+        if exporter == "torchscript":
+            node.name = f"/layer/layer.{layer}/fc/{node.op_type}"
+        elif exporter == "dynamo":
+            scopes = ["", f"layer.{layer}", f"layer.{layer}.fc", "linear"]
+            node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=repr(scopes))
+    return nbkit.load_model(model)
+
+
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo", "one that names no node"])
+def test_a_weight_that_lost_its_name_is_found_by_its_module(exporter):
+    model = two_layers(exporter)
+    assert model.select("layer.1.*") == model.select("layer.1") == ["val_1", "layer.1.fc.bias"]
+    assert model.select("*.weight") == model.select(ndim=2) == model.select(exclude="*.bias") == ["val_1", "val_2"]
+    assert model.select(["val_2", "layer.1.fc.bias"]) == ["val_2", "layer.1.fc.bias"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"pattern": "layers.1.*"}, "Did you mean 'layer.1'"),
+        ({"pattern": "fc.bias"}, r"Did you mean '\*.fc.bias'"),
+        ({"pattern": ["layer.1.*", "typo"]}, "no trainable weight matches 'typo'"),
+        ({"pattern": "*.bias", "ndim": 2}, "leave no trainable weight"),
+    ],
+)
+def test_an_empty_selection_raises(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        two_layers("dynamo").select(**arguments)
+
+
+def test_statistics_scales_constants_and_tables_are_not_trainable():
+    angles = np.outer(np.arange(4), [1, 0.3, 0.1, 0.03]).astype(np.float32)
+    model = parsed(
+        """g (float[4, 4] x) => (float[4, 1] y) {
+            n = BatchNormalization(x, gamma, beta, v1, v2)
+            w = DequantizeLinear(v3, v4)
+            a = MatMul(n, w)
+            b = Mul(a, v5)
+            c = Pow(b, v6)
+            d = Add(c, v7)
+            e = Mul(d, v8)
+            f = Mul(e, v9)
+            t = Mul(x, v10) s = Sin(t) k = Cos(t)
+            g = Sum(f, s, k, position_table, zero_token)
+            h = Mul(g, v11)
+            i = MatMul(h, last)
+            y = Add(i, lone_bias)
+        }""",
+        **{name: floats(4) for name in ("gamma", "beta", "v1", "v2", "v4", "v10")},
+        v3=np.ones((4, 4), np.int8),
+        v5=np.float32(0.5),
+        v6=np.float32([2]),
+        v7=np.triu(np.full((4, 4), -3.4e38, np.float32), 1),
+        v8=np.tril(np.ones((1, 4, 4), np.float32)),
+        v9=np.cos(angles),
+        v11=np.float32([0.125]),
+        position_table=floats(4, 4) / 50,
+        zero_token=np.zeros((4, 4), np.float32),
+        last=floats(4, 1),
+        lone_bias=floats(1),
+    )
+    assert model.select() == ["gamma", "beta", "position_table", "zero_token", "last", "lone_bias"]
+    with pytest.raises(ValueError, match=r"It matches 'v1', but .* not trainable"):
+        model.select("v1")
+
+
+def test_a_second_call_of_a_module_is_that_module_but_a_namesake_is_not():
+    model = proto(
+        "g (float[2] x) => (float[2] y) { a = Relu(x) b = Relu(a) c = Mul(b, p) y = Mul(c, q) }",
+        p=floats(2),
+        q=floats(2),
+    )
+    for node, name in zip(model.graph.node, ["/act/Relu", "/act_1/Relu", "/ln/Mul", "/ln_1/Mul"], strict=True):
+        node.name = name
+    assert nbkit.load_model(model)._modules.of_nodes == ("act", "act", "ln", "ln_1")
+
+
+@pytest.mark.hub
+def test_a_layer_of_minilm_has_all_its_sixteen_weights():
+    model = nbkit.load_model(MINILM)
+    names = model.select("encoder.layer.5.*")
+    assert "onnx::MatMul_863" in names
+    assert (len(names), sum(model.weights[name].size for name in names)) == (16, 1_774_464)
+
+
+@pytest.mark.hub
+@pytest.mark.torch
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["minilm", "distilgpt2"])
+def test_each_pytorch_parameter_is_found_under_its_own_name_from_both_exporters(name):
+    parameters = {key: value.detach().numpy() for key, value in torch_module(name).named_parameters()}
+    for exporter in EXPORTERS:
+        model = nbkit.load_model(exported(name, exporter))
+        for key, value in parameters.items():
+            found = model.weights[model.select(key)[0]]
+            assert np.array_equal(found, value) or np.array_equal(found.T, value), (exporter, key)
+        # TorchScript writes GPT-2's tied head as a second matrix.
+        assert len(model.select()) == len(parameters) + ((name, exporter) == ("distilgpt2", "torchscript"))
+
+
+@pytest.mark.hub
+@pytest.mark.torch
+def test_both_exporters_give_resnet_one_module_tree():
+    first, second = (nbkit.load_model(exported("resnet50", exporter)) for exporter in EXPORTERS)
+    convolutions = [
+        {
+            module
+            for node, module in zip(m._parts.skeleton.graph.node, m._modules.of_nodes, strict=True)
+            if node.op_type == "Conv"
+        }
+        for m in (first, second)
+    ]
+    assert convolutions[0] == convolutions[1]
+    assert "model.resnet.encoder.stages.3.layers.2.layer.1.convolution" in convolutions[0]
+    assert len(first.select("*.stages.3.*", ndim=4)) == len(second.select("*.stages.3.*", ndim=4)) == 10

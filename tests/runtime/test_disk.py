@@ -1,0 +1,118 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import nbkit
+from nbkit.runtime import _disk
+from tests.models import linear, linear_proto, proto
+from tests.real_models import MINILM, PIPER, exported
+
+X = {"x": np.ones((1, 32), np.float32)}
+
+
+def run_afresh(source, folder, **options):
+    """The output, and whether it came from the folder."""
+    with nbkit.Session(backend="cpu", cache_dir=folder, **options) as session:
+        return session.run(source, X)["y"].tolist(), bool(session.stats.disk_hits)
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_later_session_starts_from_the_folder_until_the_model_changes(tmp_path, session, external):
+    for seed in (0, 1):
+        path = linear(seed).save(tmp_path / "m.onnx", external_data=external)
+        expected = session.run(linear(seed), X)["y"].tolist()
+        assert [run_afresh(path, tmp_path / "cache") for _ in range(2)] == [(expected, False), (expected, True)]
+
+
+@pytest.mark.slow
+def test_another_process_finds_the_entry(tmp_path):
+    path = linear().save(tmp_path / "m.onnx")
+    script = "import nbkit, sys; nbkit.Session(backend='cpu', cache_dir=sys.argv[1]).load_model(sys.argv[2])"
+    subprocess.run([sys.executable, "-c", script, tmp_path / "cache", path], check=True)
+    assert run_afresh(path, tmp_path / "cache")[1]
+
+
+def test_another_seed_runtime_or_processor_is_a_miss(tmp_path, monkeypatch):
+    run_afresh(linear(), tmp_path)
+    assert not run_afresh(linear(), tmp_path, seed=1)[1]
+    monkeypatch.setattr(_disk, "_environment", lambda: ("another",))
+    assert not run_afresh(linear(), tmp_path)[1]
+
+
+@pytest.mark.parametrize("damage", ["flip", "cut", "remove"])
+def test_damage_to_any_file_of_an_entry_is_rebuilt(tmp_path, damage):
+    expected, _ = run_afresh(linear(), tmp_path)
+    files = sorted(tmp_path.glob("*/*"))
+    assert len(files) == 3
+    for file in files:
+        data = bytearray(file.read_bytes())
+        data[len(data) // 2] ^= 1
+        file.unlink()
+        if damage != "remove":
+            file.write_bytes(data if damage == "flip" else data[: len(data) // 2])
+        assert [run_afresh(linear(), tmp_path) for _ in range(2)] == [(expected, False), (expected, True)]
+
+
+def test_a_running_session_outlives_damage_to_its_entry(tmp_path):
+    table = np.ones((9, 9999))
+    model = linear().extend(lambda op, _: {"rows": op.Gather(op.weight("t", table), op.Cast(op.input("x"), to=7))})
+    expected, _ = run_afresh(model, tmp_path)
+    with nbkit.Session(backend="cpu", cache_dir=tmp_path) as session:
+        session.load_model(model)
+        assert session.stats.disk_hits == 1
+        for file in tmp_path.glob("*/*"):
+            file.write_bytes(b"")
+        outputs = session.run(model, X)
+    assert outputs["y"].tolist() == expected
+    assert (outputs["rows"] == 1).all()
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_weights_of_odd_sizes_and_in_subgraphs_come_back_from_the_folder(tmp_path, session, nested):
+    branch = """If (c) <then_branch = t () => (float[1, 32] a) { a = MatMul(x, w) },
+                       else_branch = e () => (float[1, 32] b) { b = Neg(x) }>"""
+    source = proto(
+        f"""g (float[1, 32] x) => (y) {{
+            s = ReduceSum <keepdims = 0> (x) i = Cast <to = 7> (s) c = Cast <to = 9> (s)
+            p = Gather(odd, i) q = Cast <to = 1> (p) r = Gather(even, i)
+            z = {branch if nested else "MatMul(x, w)"}
+            y = Sum(z, q, r)
+        }}""",
+        odd=np.arange(2001).astype(np.uint8),
+        even=np.arange(2001, dtype=np.float32),
+    )
+    graph = source.graph.node[-2].attribute[0].g if nested else source.graph
+    graph.initializer.append(linear_proto().graph.initializer[0])
+    expected = session.run(source, X)["y"].tolist()
+    assert [run_afresh(source, tmp_path) for _ in range(2)] == [(expected, False), (expected, True)]
+
+
+def test_the_folder_is_bounded_and_other_files_in_it_are_left(tmp_path):
+    (tmp_path / "mine.txt").write_bytes(bytes(50_000))
+    for seed in (0, 1, 0, 2):
+        run_afresh(linear(seed), tmp_path, max_cache_dir_bytes=11_000)
+    assert (tmp_path / "mine.txt").exists()
+    assert sum(file.stat().st_size for file in tmp_path.glob("*/*")) <= 11_000
+    assert [run_afresh(linear(seed), tmp_path)[1] for seed in (0, 2, 1)] == [True, True, False]
+
+
+def test_a_folder_that_cannot_be_written_costs_only_a_warning(tmp_path):
+    with nbkit.Session(backend="cpu", cache_dir=tmp_path / "cache") as session:
+        (tmp_path / "cache").rmdir()
+        (tmp_path / "cache").touch()
+        with pytest.warns(UserWarning, match="could not be kept"):
+            assert session.run(linear(), X)["y"].shape == (1, 32)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", ["minilm", "piper", pytest.param("resnet50", marks=pytest.mark.torch)])
+def test_real_models_give_the_same_outputs_from_the_folder(tmp_path, name):
+    source, outputs = {"minilm": MINILM, "piper": PIPER}.get(name) or exported(name, "dynamo"), []
+    for hits in (0, 1):
+        with nbkit.Session(backend="cpu", cache_dir=tmp_path, seed=0) as session:
+            model = session.load_model(source)
+            outputs += session.run(model, model.example_inputs()).values()
+            assert session.stats.disk_hits == hits
+    np.testing.assert_array_equal(*outputs)

@@ -8,7 +8,7 @@ from typing import Any
 
 from nbkit.analysis._comparison import Comparison, TensorError
 from nbkit.analysis._differences import node_changes, signature_changes, weight_changes
-from nbkit.analysis._job import Job, open_job, repeatable, with_distinct_names
+from nbkit.analysis._job import Job, open_job, repeatable
 from nbkit.analysis._measures import Errors, measure
 from nbkit.analysis._statistics import leaves
 from nbkit.analysis._tagged import node_label
@@ -92,7 +92,7 @@ def _output_errors(ours: Job, theirs: Job, progress: ProgressOption) -> list[Ten
     results = []
     with Tracker(progress, "Running both models", 2, "model") as tracker:
         for job in (ours, theirs):
-            results.append(compile_model(with_distinct_names(job.model), repeatable(job.target)).run(job.inputs))
+            results.append(compile_model(job.model, repeatable(job.target)).run(job.inputs))
             tracker.advance()
     writers = _writers(ours.model)
     return [

@@ -1,18 +1,14 @@
 """What every analysis starts from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
-
-from onnx import GraphProto, NodeProto
 
 from nbkit.backends._ort import ort
 from nbkit.display._text import format_shape, shorten
 from nbkit.errors import RunError
 from nbkit.graph._model import Model
-from nbkit.graph._parts import Parts
 from nbkit.graph._sources import Source
-from nbkit.graph._walk import subgraphs
 from nbkit.runtime._checks import Checker
 from nbkit.runtime._compile import Target
 from nbkit.runtime._session import Session, require_session
@@ -54,26 +50,6 @@ def open_job(source: Source, inputs: Mapping[str, Any] | None, session: Session 
     model = session._open(source)
     feed = Checker(model).inputs(model.example_inputs() if inputs is None else inputs)
     return Job(model, dict(feed), session._target, inputs is None)
-
-
-def with_distinct_names(model: Model) -> Model:
-    """ORT refuses a graph in which two nodes have one name, so later ones get their position added."""
-    if not any(_repeats(model._parts.skeleton.graph)):
-        return model
-    proto = model._parts.copy_skeleton()
-    for node, position in list(_repeats(proto.graph)):
-        node.name = f"{node.name}#{position}"
-    return model._with_parts(Parts(proto, model._parts.weights))
-
-
-def _repeats(graph: GraphProto) -> Iterator[tuple[NodeProto, int]]:
-    seen = set()
-    for position, node in enumerate(graph.node):
-        if node.name and node.name in seen:
-            yield node, position
-        seen.add(node.name)
-        for inner in subgraphs(node):
-            yield from _repeats(inner)
 
 
 def repeatable(target: Target) -> Target:

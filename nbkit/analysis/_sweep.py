@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from markupsafe import Markup
 
-from nbkit.analysis._job import Job, open_job, with_distinct_names
+from nbkit.analysis._job import Job, open_job
 from nbkit.analysis._profiling import WARM_UP_RUNS, time_runs
 from nbkit.analysis._rows import Rows, table
 from nbkit.backends._cores import usable_cores
@@ -92,7 +92,7 @@ def sweep(
             for size in sizes:
                 feed = job.inputs | {name: np.take(job.inputs[name], range(size), 0, mode="wrap") for name in cut}
                 try:
-                    runner = runner or compile_model(with_distinct_names(job.model), target)
+                    runner = runner or compile_model(job.model, target)
                     median, p95 = map(float, np.percentile(time_runs(runner, feed, runs, tracker), [50, 95]))
                 except (InputError, ModelError, RunError) as error:
                     failures[f"{_series(target.backend.name, target.threads)}, batch size {size}"] = error

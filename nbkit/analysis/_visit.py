@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 
-from nbkit.analysis._job import as_written, repeatable, with_distinct_names
+from nbkit.analysis._job import as_written, repeatable
 from nbkit.analysis._shapes import Layout, tensor_shapes
 from nbkit.display._progress import ProgressOption, Tracker
 from nbkit.graph._model import Model
@@ -19,7 +19,7 @@ from nbkit.graph._parts import Parts
 from nbkit.graph._walk import reads
 from nbkit.graph._weight import onnx_type
 from nbkit.runtime._checks import Checker
-from nbkit.runtime._compile import Target, _seed_random_nodes, compile_model
+from nbkit.runtime._compile import Target, _seed_random_nodes, compile_model, with_distinct_names
 
 STRETCH_BYTES = 96_000_000
 # ORT's time to load a graph grows faster than the number of its outputs.

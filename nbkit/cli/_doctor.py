@@ -3,7 +3,7 @@
 import argparse
 import platform
 
-from nbkit import __version__
+from nbkit._version import __version__
 from nbkit.cli._terminal import Commands, say
 
 

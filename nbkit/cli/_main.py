@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from nbkit import __version__
+from nbkit._version import __version__
 from nbkit.cli._terminal import printable
 from nbkit.errors import NbkitError
 

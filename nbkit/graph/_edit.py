@@ -14,7 +14,7 @@ from nbkit.graph._walk import needed_nodes, used_names
 from nbkit.graph._weight import Weight, is_float
 from nbkit.tensors._arrays import to_host
 
-_PROBLEMS_LISTED = 50
+_PROBLEMS_LISTED = 2000
 
 
 def replace_weights(parts: Parts, given: Mapping[str, Any], required: Collection[str]) -> Parts:

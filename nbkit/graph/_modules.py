@@ -21,6 +21,7 @@ MODULE_KEY = "nbkit.module"
 CARRIERS = frozenset({"Identity", "Cast", "CastLike", "Transpose", "DequantizeLinear", "QuantizeLinear"})
 
 _DYNAMO_KEY = "pkg.torch.onnx.name_scopes"
+_DYNAMO_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
 _ONNXSCRIPT_KEY = "pkg.onnxscript.name_scopes"
 _QUOTED = re.compile(r"'([^']*)'")
 _REPEATED_CALL = re.compile(r"(.+)_\d+")
@@ -67,6 +68,8 @@ def _module_of(node: NodeProto, weights: Collection[str], uses: Uses) -> str:
     if _DYNAMO_KEY in notes:
         # The last scope is the operator. A Conv that has absorbed a BatchNorm is filed under the BatchNorm.
         module = str(["", *_QUOTED.findall(notes[_DYNAMO_KEY])[:-1]][-1])
+        if module == _DYNAMO_NO_MODULE:
+            return _owner_of_weights(node, weights)
         owner = _owner_of_weights(node, weights) if node.op_type == "Conv" else ""
         return owner if owner and owner.rpartition(".")[0] == module.rpartition(".")[0] else module
     if _ONNXSCRIPT_KEY in notes:

@@ -54,7 +54,13 @@ def _open_path(path: Path) -> Model:
         raise MissingFileError(f"there is no model at '{path.absolute()}'.{near}")
     if not path.is_file():
         raise ModelError(f"'{path}' is a pipe or a device, not a file. Pass its bytes instead.")
-    return Model(read_file(path), path.absolute().parent.name if path.stem == "model" else path.stem)
+    return Model(read_file(path), _name_of(path))
+
+
+def _name_of(path: Path) -> str:
+    """Exporters write `<name>/onnx/model.onnx`, where only the folder tells one model from another."""
+    names = (path.stem, *(folder.name for folder in path.absolute().parents))
+    return next((name for name in names if name not in ("model", "onnx", "")), path.stem)
 
 
 def _onnx_files(folder: Path) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -12,8 +12,8 @@ from onnx import TensorProto
 
 from nbkit.display._progress import ProgressOption, Tracker
 from nbkit.display._text import format_bytes
-from nbkit.errors import ArgumentError, FileError, NbkitError
-from nbkit.files._replace import replacing
+from nbkit.errors import ArgumentError, FileError, MissingFileError, ModelError, NbkitError
+from nbkit.files._replace import holding_still, replacing, sync_file, sync_folder
 from nbkit.files._stamp import FileStamp, explain_os_errors
 from nbkit.graph import _wire
 from nbkit.graph._parts import Parts
@@ -37,29 +37,44 @@ def write_onnx(parts: Parts, path: Path, external_data: bool | None, progress: P
         )
     external = parts.nbytes > MAX_SINGLE_FILE_BYTES if external_data is None else external_data
     external = external and not all(weight.is_small for weight in parts.weights.values())
-    with explain_os_errors("write", path):
-        replaced = _files_of_old_model(path)
-    rescue_weights(replaced)
     # A new name for each save's data lets one rename, of the model, switch both files at once.
     data = path.resolve().with_name(f"{path.name}.{secrets.token_hex(4)}.data")
     total = 2 * sum(weight.nbytes for weight in parts.weights.values())
-    committing = False
-    try:
-        with Tracker(progress, f"Saving {path.name}", total, "B") as tracker, replacing(path) as scratch:
-            offsets = _write_data(parts.weights, data, tracker) if external else {}
-            with open(scratch, "wb") as file:
-                _write_model(file, parts, data.name, offsets, tracker)
-            _read_back(scratch, parts, tracker)
-            committing = True
-    except BaseException:
-        if not (committing and data in _files_of_old_model(path)):
-            data.unlink(missing_ok=True)
-        raise
-    for old in replaced:
-        if re.fullmatch(rf"{re.escape(path.name)}\.[0-9a-f]{{8}}\.data", old.name):
-            with suppress(OSError):
-                old.unlink()
+    with explain_os_errors("write", path):
+        data.parent.mkdir(parents=True, exist_ok=True)
+        with holding_still(path) as alone:
+            replaced = _files_of_old_model(path)
+            rescue_weights(replaced)
+            try:
+                with Tracker(progress, f"Saving {path.name}", total, "B") as tracker, replacing(path) as scratch:
+                    offsets = _write_data(parts.weights, data, tracker) if external else {}
+                    with open(scratch, "wb") as file:
+                        _write_model(file, parts, data.name, offsets, tracker)
+                    _read_back(scratch, parts, tracker)
+            finally:
+                # With no other writer at work, what killed saves have left can go as well.
+                _remove_unused_data(path, data.parent.iterdir() if alone else [data, *replaced])
     return [path, data] if external else [path]
+
+
+def _remove_unused_data(path: Path, candidates: Iterable[Path]) -> None:
+    """Remove the data files of earlier saves to `path`, unless it or a copy of it in that folder refers to them."""
+    target, named_by_us = path.resolve(), re.compile(rf"{re.escape(path.name)}\.[0-9a-f]{{8}}\.data").fullmatch
+    with suppress(OSError):
+        unused = {file for file in candidates if named_by_us(file.name)}
+        for other in target.parent.iterdir() if unused else ():
+            named_as_model = ".onnx" in other.name.lower() and other.suffix not in (".data", ".partial", ".lock")
+            if (other == target or named_as_model) and other.is_file():
+                unused = {file for file in unused if not _mentions(other, file.name)}
+        for file in unused:
+            file.unlink(missing_ok=True)
+
+
+def _mentions(model: Path, location: str) -> bool:
+    try:
+        return any(isinstance(stamp, FileStamp) and stamp.path.name == location for stamp in read_file(model).stamps)
+    except (ModelError, MissingFileError):
+        return False
 
 
 def _files_of_old_model(path: Path) -> set[Path]:
@@ -78,7 +93,7 @@ def _files_of_old_model(path: Path) -> set[Path]:
 
 def _write_data(weights: Mapping[str, Weight], path: Path, tracker: Tracker) -> dict[str, int]:
     offsets = {}
-    with replacing(path) as scratch, open(scratch, "wb") as file:
+    with open(path, "xb") as file:
         for name, weight in weights.items():
             if not weight.is_small:
                 if weight.nbytes >= _ALIGN_FROM_BYTES:
@@ -86,6 +101,8 @@ def _write_data(weights: Mapping[str, Weight], path: Path, tracker: Tracker) -> 
                 offsets[name] = file.tell()
                 file.write(to_raw(weight.read()).data)
                 tracker.advance(weight.nbytes)
+    sync_file(path)
+    sync_folder(path.parent)
     return offsets
 
 

@@ -1,11 +1,11 @@
 """From a `Model` to an ORT session."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from nbkit.backends._cores import default_threads
 from nbkit.backends._ort import ort
@@ -14,7 +14,7 @@ from nbkit.backends._table import Backend
 from nbkit.errors import NbkitError
 from nbkit.graph._model import Model
 from nbkit.graph._parts import Parts
-from nbkit.graph._walk import all_nodes, fresh_name, nested_nodes, used_names
+from nbkit.graph._walk import all_nodes, fresh_name, nested_nodes, subgraphs, used_names
 from nbkit.runtime._binding import Runner, host_value, is_foreign
 from nbkit.runtime._failures import load_error, newest_ir_version
 from nbkit.runtime._resident import shared_stream
@@ -48,12 +48,32 @@ def runner_for(model: Model, session: Any, target: Target) -> Runner:
 
 def prepare(model: Model, target: Target) -> Parts:
     """The graph that ORT is given."""
-    proto = model._parts.constant_skeleton()
+    proto = with_distinct_names(model)._parts.constant_skeleton()
     if target.seed is not None:
         _seed_random_nodes(proto, target.seed, model.opset)
     if widened := widened_outputs(model):
         _widen(proto.graph, set(widened))
     return Parts(proto, model._parts.weights)
+
+
+def with_distinct_names(model: Model) -> Model:
+    """ORT refuses a graph in which two nodes have one name, so later ones get their position added."""
+    if not any(_repeats(model._parts.skeleton.graph)):
+        return model
+    proto = model._parts.copy_skeleton()
+    for node, position in list(_repeats(proto.graph)):
+        node.name = f"{node.name}#{position}"
+    return model._with_parts(Parts(proto, model._parts.weights))
+
+
+def _repeats(graph: GraphProto) -> Iterator[tuple[NodeProto, int]]:
+    seen = set()
+    for position, node in enumerate(graph.node):
+        if node.name and node.name in seen:
+            yield node, position
+        seen.add(node.name)
+        for inner in subgraphs(node):
+            yield from _repeats(inner)
 
 
 def start_session(parts: Parts, name: str, target: Target, configure: Configure | None = None) -> Any:

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import onnx
 import pytest
@@ -55,6 +57,16 @@ def test_a_save_that_is_stopped_at_any_point_changes_nothing(tmp_path, external)
         with pytest.raises(KeyboardInterrupt):
             linear(1).save(path, external_data=external, progress=stop)
         assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_save_clears_what_killed_ones_left_but_not_the_data_of_a_backup(tmp_path):
+    path = linear().save(tmp_path / "m.onnx", external_data=True)
+    backup = shutil.copy(path, tmp_path / "m.onnx.bak")
+    (left := tmp_path / "m.onnx.0123abcd.data").write_bytes(b"half")
+    linear(1).save(path, external_data=True)
+    assert not left.exists()
+    assert nbkit.load_model(backup).to_proto() == linear_proto()
+    assert nbkit.load_model(path).to_proto() == linear_proto(1)
 
 
 def test_a_file_that_is_not_a_model_is_never_replaced(tmp_path):

@@ -143,6 +143,10 @@ def test_a_model_with_an_unused_weight_and_the_newest_ir_version_runs(session):
     assert session.run(source, {"x": [1]})["y"] == -1
 
 
+def test_nodes_may_share_a_name(session):
+    assert session.run_simple(parsed("g (float x) => (y) { [twin] a = Neg(x) [twin] y = Abs(a) }"), 2) == 2
+
+
 def with_opset(version):
     source = linear_proto()
     source.opset_import[0].version = version

@@ -7,7 +7,7 @@ use, so `import nbkit` is instant.
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from nbkit._version import __version__ as __version__
 
 _MODULES = ("errors", "export", "optim", "widgets", "zoo")
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from nbkit.backends._ort import ort
 from nbkit.backends._start import turn
 from nbkit.backends._table import Backend
+from nbkit.files._stamp import FileStamp
 from nbkit.graph._model import Model
 from nbkit.graph._weight import from_raw, onnx_type, to_raw
 from nbkit.runtime import _resident
@@ -42,6 +43,7 @@ class Runner:
 
     `widened` holds the outputs that the compiled graph gives as float32, and the types that they should have.
     `memory` is the device whose tensors it takes and gives without the host in between, if there is one.
+    `mapped` are the files that ORT reads as it runs.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class Runner:
         self.model = model
         self.session = session
         self.backend = backend
+        self.mapped: tuple[FileStamp, ...] = ()
         self.checker = Checker(model)
         self.memory = _resident.memory_of(backend, index) if backend.memory and _resident.can_bind(session) else None
         self._accelerated = backend.memory is not None

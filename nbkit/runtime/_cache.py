@@ -47,9 +47,11 @@ class Cache:
         while True:
             with self.lock:
                 if (entry := self._entries.get(key)) is not None:
-                    self._entries.move_to_end(key)
-                    self.hits += 1
-                    return entry
+                    if not entry.runner.mapped or all(stamp.is_current() for stamp in entry.runner.mapped):
+                        self._entries.move_to_end(key)
+                        self.hits += 1
+                        return entry
+                    self._drop(key)
                 if (other := self._compiling.get(key)) is None:
                     self._compiling[key] = done = threading.Event()
                     self.misses += 1

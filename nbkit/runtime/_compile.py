@@ -1,6 +1,7 @@
 """From a `Model` to an ORT session."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from nbkit.backends._ort import ort
 from nbkit.backends._start import start
 from nbkit.backends._table import Backend
 from nbkit.errors import NbkitError
+from nbkit.files._stamp import FileStamp
 from nbkit.graph._model import Model
 from nbkit.graph._parts import Parts
 from nbkit.graph._walk import all_nodes, fresh_name, nested_nodes, subgraphs, used_names
@@ -39,7 +41,24 @@ class Target:
 
 def compile_model(model: Model, target: Target, configure: Configure | None = None) -> Runner:
     """A runner of the caller's own. `configure` may change ORT's `SessionOptions` first."""
-    return runner_for(model, start_session(prepare(model, target), model.name, target, configure), target)
+    parts = prepare(model, target)
+    session = _start_from_file(model, parts, target, configure) or start_session(parts, model.name, target, configure)
+    return runner_for(model, session, target)
+
+
+def _start_from_file(model: Model, prepared: Parts, target: Target, configure: Configure | None) -> Any:
+    """Where one unchanged file holds just what ORT is to be given, it reads that itself, which spares a copy."""
+    match model._parts.stamps:
+        case (FileStamp() as stamp,) if stamp.path.suffix.lower() == ".onnx" and stamp.is_current():
+            if prepared.skeleton == model._parts.skeleton:
+                options = session_options(target)
+                if configure:
+                    configure(options)
+                # Whatever goes wrong here is met again, and explained, on the usual way.
+                with suppress(Exception):
+                    session = start_on(target, str(stamp.path), options)
+                    return session if stamp.is_current() else None
+    return None
 
 
 def runner_for(model: Model, session: Any, target: Target) -> Runner:
@@ -77,7 +96,7 @@ def _repeats(graph: GraphProto) -> Iterator[tuple[NodeProto, int]]:
 
 
 def start_session(parts: Parts, name: str, target: Target, configure: Configure | None = None) -> Any:
-    """Large weights go to ORT as arrays, which it copies. Given a path, it would map the user's files."""
+    """Large weights go to ORT as arrays, which it copies. Given a path, it would map the user's external data."""
     proto = parts.copy_skeleton()
     # ORT drops unused initializers first, and then refuses values for them.
     used = used_names(proto.graph)
@@ -111,10 +130,11 @@ def start_session(parts: Parts, name: str, target: Target, configure: Configure 
 def session_options(target: Target) -> Any:
     options = ort.SessionOptions()
     options.intra_op_num_threads = target.threads or default_threads()
+    options.add_session_config_entry("session.prepack.enable_parallel", "1")
     return options
 
 
-def start_on(target: Target, graph: bytes, options: Any) -> Any:
+def start_on(target: Target, graph: bytes | str, options: Any) -> Any:
     backend, index = target.backend, target.device_index
     return start(graph, options, backend, index, stream=shared_stream(backend, index))
 

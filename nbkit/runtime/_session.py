@@ -21,7 +21,7 @@ from nbkit.runtime._batched import run_batches
 from nbkit.runtime._batches import Batches
 from nbkit.runtime._binding import Runner
 from nbkit.runtime._cache import Cache, Entry
-from nbkit.runtime._compile import Target, compile_model, runner_for
+from nbkit.runtime._compile import Target, compile_model
 from nbkit.runtime._config import SessionConfig, whole_number
 from nbkit.runtime._disk import SUPPORTED_BACKENDS, DiskCache
 from nbkit.runtime._gather import Gatherer
@@ -275,6 +275,4 @@ def _address(source: Source) -> str | None:
 
 
 def _compile(target: Target, disk: DiskCache | None, model: Model) -> Runner:
-    if disk is None:
-        return compile_model(model, target)
-    return runner_for(model, disk.start(model, target), target)
+    return compile_model(model, target) if disk is None else disk.compile(model, target)

@@ -99,6 +99,14 @@ def test_a_model_never_changes_with_its_file(tmp_path, session, damage, external
             read_again()
 
 
+def test_a_compiled_model_outlives_the_truncation_of_a_table_that_it_reads_as_it_runs(tmp_path, session):
+    source = proto("g (int64 i) => (y) { y = Gather(table, i) }", table=np.arange(1e6))
+    onnx.save(source, tmp_path / "m.onnx")
+    model = session.load_model(tmp_path / "m.onnx")
+    os.truncate(tmp_path / "m.onnx", 0)
+    assert session.run_simple(model, 999_999) == 999_999
+
+
 def test_external_tensors_in_subgraphs_constants_and_functions_are_found(tmp_path, session):
     source = proto(
         """g (bool c, float[2] x) => (float[2] y) {

@@ -72,6 +72,7 @@ def missing_openvino():
 
 MARKERS = {
     "browser": Marker("Chromium, Playwright and JupyterLab", missing_browser),
+    "dask": Marker("Dask and its distributed scheduler", lambda: missing_modules("dask", "distributed")),
     "gpu": Marker("a CUDA GPU", missing_gpu),
     "hub": Marker("the Hugging Face Hub", lambda: missing_modules("huggingface_hub")),
     "nvrtc": Marker("NVRTC and g++", missing_compilers),

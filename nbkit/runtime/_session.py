@@ -25,6 +25,7 @@ from nbkit.runtime._compile import Target, compile_model
 from nbkit.runtime._config import SessionConfig, whole_number
 from nbkit.runtime._disk import SUPPORTED_BACKENDS, DiskCache
 from nbkit.runtime._gather import Gatherer
+from nbkit.runtime._lazy import has_dask_array, run_lazily
 from nbkit.runtime._placement import CpuNode, cpu_nodes
 from nbkit.runtime._stats import HISTORY_LENGTH, RunRecord, SessionStats
 from nbkit.tensors._copies import require
@@ -169,6 +170,7 @@ class Session(html.Result):
 
         Args:
             inputs: Arrays by name, or a Zarr group of them. Zarr arrays and memmaps are read a part at a time.
+                With a Dask array among them, the outputs are lazy Dask arrays.
             batch_size: A model whose own batch size is fixed runs at that size instead.
             shared: Inputs that every batch gets whole, where the signature does not show that.
             out: A Zarr group. Each output is written to a new array in it, and those arrays are returned.
@@ -176,6 +178,8 @@ class Session(html.Result):
         size = whole_number("batch_size", batch_size, 1)
         model, entry = self._load(model)
         names = entry.runner.checker.outputs(outputs)
+        if has_dask_array(inputs):
+            return run_lazily(self, model, inputs, size, names, shared, out)
         batches = Batches(entry.runner.checker, inputs, size, shared)
         return run_batches(
             lambda feed, device: self._run(entry, feed, names, device),

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from nbkit._version import __version__ as __version__
 
-_MODULES = ("errors", "export", "optim", "widgets", "zoo")
+_MODULES = ("errors", "export", "losses", "optim", "widgets", "zoo")
 
 _HOMES = {
     "Device": "tensors._device",
+    "History": "training._history",
     "Model": "graph._model",
     "NbkitError": "errors",
     "Progress": "display._progress",
@@ -20,9 +21,12 @@ _HOMES = {
     "FormatPreview": "weights._preview",
     "TensorInfo": "weights._reader",
     "TensorSpec": "graph._spec",
+    "Trainer": "training._trainer",
     "Transfer": "tensors._transfer",
     "Verification": "weights._open",
     "WeightStore": "weights._open",
+    "add_head": "training._head",
+    "batches": "training._batches",
     "clone": "tensors._copies",
     "compare": "analysis._compare",
     "copy_into": "tensors._copies",
@@ -49,6 +53,7 @@ __all__ = sorted([*_HOMES, *_MODULES])
 if TYPE_CHECKING:
     from nbkit import errors as errors
     from nbkit import export as export
+    from nbkit import losses as losses
     from nbkit import optim as optim
     from nbkit import widgets as widgets
     from nbkit import zoo as zoo
@@ -74,6 +79,10 @@ if TYPE_CHECKING:
     from nbkit.tensors._copies import to_async as to_async
     from nbkit.tensors._device import Device as Device
     from nbkit.tensors._transfer import Transfer as Transfer
+    from nbkit.training._batches import batches as batches
+    from nbkit.training._head import add_head as add_head
+    from nbkit.training._history import History as History
+    from nbkit.training._trainer import Trainer as Trainer
     from nbkit.weights._open import Verification as Verification
     from nbkit.weights._open import WeightStore as WeightStore
     from nbkit.weights._open import load_weights as load_weights

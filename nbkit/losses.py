@@ -1,0 +1,157 @@
+"""Losses. Each is a function from a `Model` to one with a target input and the scalar output "loss".
+
+`output` names the model's output to judge: by default "logits", or the only one. A loss of your own is any such
+function, such as `lambda model: model.extend(...)`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from onnx import TensorProto
+
+from nbkit.display._text import list_names, suggest
+from nbkit.errors import ArgumentError, ArgumentTypeError
+from nbkit.graph._model import Model
+from nbkit.graph._sources import load_model
+from nbkit.graph._spec import TensorSpec
+from nbkit.graph._weight import is_float
+from nbkit.optim._numbers import check_number
+
+if TYPE_CHECKING:
+    from nbkit.graph._builder import Op
+
+__all__ = ["binary_cross_entropy", "cross_entropy", "mean_squared_error"]
+
+# From here on, every reduction takes its axes as an input.
+_OPSET = 18
+# Notes on a target input, from which a trainer can say which label is wrong, and how many count.
+_CLASSES_OF_KEY = "nbkit.classes_of"
+_IGNORE_INDEX_KEY = "nbkit.ignore_index"
+_PROBABILITIES_KEY = "nbkit.probabilities"
+
+
+def cross_entropy(
+    *, output: str | None = None, target: str = "labels", ignore_index: int = -100, label_smoothing: float = 0.0
+) -> Callable[[Model], Model]:
+    """The mean of −log softmax(logits)[label], for logits [..., classes] and int64 labels [...].
+
+    Labels equal to `ignore_index` do not count, and a batch with no others has a loss of 0. `label_smoothing` spreads
+    that share of each label over all classes. With a label out of range the loss is not finite, and a `Trainer`
+    raises an error that names the label.
+    """
+    if isinstance(ignore_index, bool) or not isinstance(ignore_index, Integral):
+        raise ArgumentTypeError(f"ignore_index must be a whole number, but is {ignore_index!r}.")
+    return _CrossEntropy(output, target, int(ignore_index), check_number("label_smoothing", label_smoothing, below=1))
+
+
+def binary_cross_entropy(*, output: str | None = None, target: str = "labels") -> Callable[[Model], Model]:
+    """The mean of −t · log σ(x) − (1 − t) · log σ(−x), for logits x and targets t of one shape, from 0 to 1."""
+    return _BinaryCrossEntropy(output, target)
+
+
+def mean_squared_error(*, output: str | None = None, target: str = "labels") -> Callable[[Model], Model]:
+    """The mean of (x − t)², for an output x and targets t of one shape."""
+    return _MeanSquaredError(output, target)
+
+
+@dataclass(frozen=True)
+class _Loss:
+    output: str | None
+    target: str
+
+    def __call__(self, model: Model) -> Model:
+        model = load_model(model)
+        spec = _chosen_output(model, self.output)
+        has_target = any(each.name == self.target for each in model.inputs)
+        # Sums in 16 bits overflow.
+        dtype = np.float64 if spec.dtype == np.float64 else np.float32
+
+        def extension(op: "Op", outputs: dict[str, Any]) -> dict[str, Any]:
+            target = op.input(self.target if has_target else self._target_spec(spec, dtype))
+            value = outputs[spec.name]
+            with op.module("loss"):
+                if spec.dtype != dtype:
+                    value = op.Cast(value, to=TensorProto.FLOAT)
+                return {"loss": self._build(op, value, target, spec)}
+
+        return model.extend(extension, opset=_OPSET)
+
+    def _target_spec(self, output: TensorSpec, dtype: type) -> TensorSpec:
+        return TensorSpec(self.target, dtype, output.shape)
+
+    def _build(self, op: "Op", value: Any, target: Any, spec: TensorSpec) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class _CrossEntropy(_Loss):
+    ignore_index: int
+    label_smoothing: float
+
+    def _target_spec(self, output: TensorSpec, dtype: type) -> TensorSpec:
+        if output.shape is not None and output.shape[-1:] in ((), (1,)):
+            raise ArgumentError(
+                f"cross entropy needs two or more classes along the last axis, but the output is {output}. "
+                "For one logit, use losses.binary_cross_entropy."
+            )
+        return TensorSpec(self.target, np.int64, output.shape and output.shape[:-1])
+
+    def _build(self, op: "Op", value: Any, target: Any, spec: TensorSpec) -> Any:
+        target.metadata_props.update({_CLASSES_OF_KEY: spec.name, _IGNORE_INDEX_KEY: str(self.ignore_index)})
+        # Reshape fails on too few labels, where GatherElements would take only the first rows.
+        labels = op.Reshape(op.Cast(target, to=TensorProto.INT64), op.Concat(op.Shape(value, end=-1), [1], axis=0))
+        counted = op.Not(op.Equal(labels, self.ignore_index))
+        classes = op.Shape(value, start=-1)
+        safe = op.Max(op.Min(labels, op.Sub(classes, 1)), 0)
+        logs = op.LogSoftmax(value, axis=-1)
+        terms = op.GatherElements(logs, safe, axis=-1)
+        if self.label_smoothing:
+            spread = op.Mul(op.ReduceMean(logs, [-1]), self.label_smoothing)
+            terms = op.Add(op.Mul(terms, 1 - self.label_smoothing), spread)
+        total = op.ReduceSum(op.Where(counted, terms, 0.0), keepdims=0)
+        count = op.Max(op.ReduceSum(op.CastLike(counted, value), keepdims=0), 1.0)
+        return _unless(op, op.And(counted, op.Not(op.Equal(labels, safe))), op.Neg(op.Div(total, count)))
+
+
+class _BinaryCrossEntropy(_Loss):
+    def _build(self, op: "Op", value: Any, target: Any, spec: TensorSpec) -> Any:
+        target.metadata_props[_PROBABILITIES_KEY] = "true"
+        target = _shaped_like(op, target, value)
+        # softplus(x) − x · t, in a form that overflows on no backend and has the right slope at 0.
+        size = op.Abs(value)
+        softplus = op.Add(op.Mul(op.Add(value, size), 0.5), op.Log(op.Add(op.Exp(op.Neg(size)), 1.0)))
+        loss = op.ReduceMean(op.Sub(softplus, op.Mul(value, target)), keepdims=0)
+        return _unless(op, op.Or(op.Less(target, 0.0), op.Greater(target, 1.0)), loss)
+
+
+class _MeanSquaredError(_Loss):
+    def _build(self, op: "Op", value: Any, target: Any, spec: TensorSpec) -> Any:
+        error = op.Sub(value, _shaped_like(op, target, value))
+        return op.ReduceMean(op.Mul(error, error), keepdims=0)
+
+
+def _shaped_like(op: "Op", target: Any, value: Any) -> Any:
+    """Targets of another size then fail, where they would have been broadcast."""
+    return op.Reshape(op.CastLike(target, value), op.Shape(value))
+
+
+def _unless(op: "Op", wrong: Any, loss: Any) -> Any:
+    """`loss`, divided by zero if anything is `wrong`. A graph has no way to raise that works on every backend."""
+    return op.Div(loss, op.CastLike(op.Equal(op.ReduceSum(op.CastLike(wrong, loss), keepdims=0), 0.0), loss))
+
+
+def _chosen_output(model: Model, name: str | None) -> TensorSpec:
+    specs = {spec.name: spec for spec in model.outputs}
+    if name is None:
+        name = next(iter(specs)) if len(specs) == 1 else "logits"
+    if name not in specs:
+        raise ArgumentError(
+            f"the model has no output {name!r}.{suggest(name, specs)} Pass one of {list_names(specs)} as output=, "
+            "or give an encoder logits with nbkit.add_head."
+        )
+    if specs[name].kind != "tensor" or not is_float(specs[name].dtype or np.dtype(np.float32)):
+        raise ArgumentError(f"a loss needs a float tensor, but the output is {specs[name]}. Name another in output=.")
+    return specs[name]

@@ -1,0 +1,1 @@
+"""Heads, batching and the `Trainer`."""

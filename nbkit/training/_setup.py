@@ -1,0 +1,72 @@
+"""Checking that a model, a loss and an optimizer fit, and showing which weights that trains."""
+
+from collections.abc import Callable, Collection
+from typing import TypeAlias
+
+from markupsafe import Markup
+
+from nbkit import losses
+from nbkit.display import _html as html
+from nbkit.display._text import format_count, list_names, suggest
+from nbkit.errors import ArgumentError, ArgumentTypeError
+from nbkit.graph._model import Model
+from nbkit.graph._weight import is_float
+from nbkit.optim._groups import describe_rate
+from nbkit.optim._optimizer import GroupOptimizer
+from nbkit.training._engine import LOSS
+
+Loss: TypeAlias = Callable[[Model], Model]
+
+
+def with_loss(model: Model, loss: Loss | None) -> Model:
+    if any(loss is getattr(losses, name) for name in losses.__all__):
+        raise ArgumentTypeError(f"call the loss first: loss=losses.{getattr(loss, '__name__', '')}().")
+    if not (loss is None or callable(loss)):
+        raise ArgumentTypeError(f"loss must be a function of a model, such as losses.cross_entropy(), not {loss!r}.")
+    result = model if loss is None else loss(model)
+    if not isinstance(result, Model):
+        raise ArgumentTypeError(f"the loss must return a Model, as model.extend does, not a {type(result).__name__}.")
+    specs = {spec.name: spec for spec in result.outputs}
+    if LOSS not in specs:
+        raise ArgumentError(
+            f"training needs an output {LOSS!r}, but there are only {list_names(specs)}. "
+            "Pass a loss that adds it, such as loss=losses.cross_entropy()."
+        )
+    if specs[LOSS].shape:
+        raise ArgumentError(f"the loss must be a scalar, but is {specs[LOSS]}. End it in op.ReduceMean(x, keepdims=0).")
+    return result
+
+
+def trained_names(model: Model, optimizer: GroupOptimizer) -> list[str]:
+    if not isinstance(optimizer, GroupOptimizer):
+        raise ArgumentTypeError(
+            f"optimizer must be an optim.GroupOptimizer, not a {type(optimizer).__name__}. "
+            "For one rule: optim.GroupOptimizer([optim.Group(model.select(), optim.AdamW())])."
+        )
+    weights = model._parts.weights
+    for group in optimizer.groups:
+        for name in group.names:
+            if name not in weights:
+                hint = suggest(name, weights) or " For a pattern, pass model.select(pattern)."
+                raise ArgumentError(f"group {group.name!r} has {name!r}, which is no weight of the model.{hint}")
+            if not is_float(weights[name].dtype):
+                raise ArgumentError(
+                    f"group {group.name!r} has {name!r}, which is {weights[name].dtype}. Only floats can be trained."
+                )
+    return [name for group in optimizer.groups for name in group.names]
+
+
+def groups_table(model: Model, optimizer: GroupOptimizer) -> Markup:
+    """A row for each group, and one for the trainable weights that are in none."""
+
+    def cells(names: Collection[str]) -> tuple[int, int, str]:
+        return len(names), sum(model._parts.weights[name].size for name in names), list_names(names, 1)
+
+    rows: list[tuple[object, ...]] = [
+        (group.name, type(group.rule).__name__, describe_rate(group), *cells(group.names)) for group in optimizer.groups
+    ]
+    trained = {name for group in optimizer.groups for name in group.names}
+    rows.append(("frozen", None, None, *cells([name for name in model._trainable if name not in trained])))
+    columns = [html.Column("Group"), html.Column("Rule"), html.Column("Learning rate")]
+    columns += [html.Column("Tensors", "number"), html.Column("Parameters", "number", format_count)]
+    return html.table([*columns, html.Column("Weights", "name")], rows)

@@ -22,16 +22,21 @@ def summary(model: "Model") -> Markup:
     return html.card(
         model.name,
         html.caption(f"ONNX opset {parts.opset}" + (f", written by {producer[:200]}" if producer else "")),
-        html.facts(
-            {
-                "values in weights": format_count(sum(weight.size for weight in parts.weights.values())),
-                "size": format_bytes(parts.nbytes),
-                "nodes": f"{len(nodes):,}",
-                "operator types": f"{len(operators):,}",
-            }
-        ),
+        headline(model),
         signature_table(model),
         html.folded("Operators", html.table([Column("Operator", "name"), Column("Nodes", "number")], operators)),
+    )
+
+
+def headline(model: "Model") -> Markup:
+    parts, nodes = model._parts, model._parts.skeleton.graph.node
+    return html.facts(
+        {
+            "values in weights": format_count(sum(weight.size for weight in parts.weights.values())),
+            "size": format_bytes(parts.nbytes),
+            "nodes": f"{len(nodes):,}",
+            "operator types": f"{len({node.op_type for node in nodes}):,}",
+        }
     )
 
 

@@ -11,8 +11,9 @@ import onnx_ir as ir
 import onnxscript
 from onnx import ModelProto, helper
 
-from nbkit.display._text import suggest
-from nbkit.errors import ArgumentError, ArgumentTypeError, ModelError, NbkitError
+from nbkit.display._text import list_names, suggest
+from nbkit.errors import ArgumentError, ArgumentTypeError, ModelError, NbkitError, UnknownNameError
+from nbkit.graph._edit import weight_array
 from nbkit.graph._ir import from_ir, to_ir
 from nbkit.graph._modules import MODULE_KEY
 from nbkit.graph._parts import Parts
@@ -20,7 +21,6 @@ from nbkit.graph._spec import TensorSpec
 from nbkit.graph._trainable import TRAINABLE_KEY
 from nbkit.graph._walk import fresh_name
 from nbkit.graph._weight import onnx_type
-from nbkit.tensors._arrays import to_host
 
 Extension = Callable[["Op", dict[str, ir.Value]], Mapping[str, ir.Value]]
 
@@ -49,7 +49,7 @@ class Op:
 
     def weight(self, name: str, array: Any, *, trainable: bool = True) -> ir.Value:
         """A new weight, with a copy of `array`."""
-        values = np.array(array if isinstance(array, list | tuple | int | float | np.generic) else to_host(array))
+        values = np.array(weight_array(name, array))
         notes = {TRAINABLE_KEY: "true" if trainable else "false"}
         tensor = ir.Tensor(values, ir.DataType(onnx_type(values.dtype)), name=name, metadata_props=notes)
         value = self._claim(ir.val(name, tensor.dtype, tensor.shape, const_value=tensor))
@@ -58,6 +58,8 @@ class Op:
 
     def input(self, spec: TensorSpec | str) -> ir.Value:
         """A new input. Given a name, or the spec of an input that the model has, that input."""
+        if not isinstance(spec, TensorSpec | str):
+            raise ArgumentTypeError(f"op.input takes a nbkit.TensorSpec or an input's name, not {spec!r:.80}.")
         name = spec if isinstance(spec, str) else spec.name
         existing = {str(value.name): value for value in self._graph.inputs}
         if isinstance(spec, str):
@@ -169,6 +171,11 @@ class Op:
         self._claim(value)
 
 
+class _Outputs(dict[str, ir.Value]):
+    def __missing__(self, name: str) -> ir.Value:
+        raise UnknownNameError(f"the model has no output {name!r}.{suggest(name, self)} It has {list_names(self)}.")
+
+
 def empty_graph(name: str, opset: int) -> Parts:
     """A start for `extend`. onnx would stamp its own newest IR version, which ORT may not read yet."""
     opsets = [helper.make_opsetid("", opset)]
@@ -178,9 +185,11 @@ def empty_graph(name: str, opset: int) -> Parts:
 
 
 def extend(parts: Parts, extension: Extension) -> Parts:
+    if not callable(extension):
+        raise ArgumentTypeError(f"extend takes a function of (op, outputs), not {extension!r:.80}.")
     model = to_ir(parts)
     op = Op(model.graph)
-    added = extension(op, {str(value.name): value for value in model.graph.outputs})
+    added = extension(op, _Outputs((str(value.name), value) for value in model.graph.outputs))
     if not isinstance(added, Mapping) or not added:
         raise ArgumentTypeError(f"the function must return a dict from output name to value, not {added!r}.")
     for name, value in added.items():

@@ -31,7 +31,7 @@ def replace_weights(parts: Parts, given: Mapping[str, Any], required: Collection
     weights = dict(parts.weights)
     for name in filter(weights.__contains__, given):
         value, old = given[name], weights[name]
-        array = np.asarray(value) if isinstance(value, list | tuple | int | float | np.generic) else to_host(value)
+        array = weight_array(name, value, floats=is_float(old.dtype))
         if array.shape != old.shape:
             problems.append(f"{name!r} has shape {format_shape(array.shape)}, expected {format_shape(old.shape)}.")
         elif (converted := _convert(array, old.dtype)) is None:
@@ -41,6 +41,18 @@ def replace_weights(parts: Parts, given: Mapping[str, Any], required: Collection
     if problems:
         raise ModelError("\n  ".join(["these weights do not fit the model:", *problems]))
     return Parts(parts.skeleton, weights)
+
+
+def weight_array(name: str, value: Any, *, floats: bool = False) -> NDArray[Any]:
+    """A value on the host. Python's numbers have no dtype, so with `floats`, whole ones are floats too."""
+    if not isinstance(value, list | tuple | int | float | np.generic):
+        return to_host(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ArgumentError(f"weight {name!r} has rows of different lengths. Pass an array.") from None
+    whole = floats and array.dtype.kind == "i" and not isinstance(value, np.generic)
+    return array.astype(np.float64) if whole else array
 
 
 def _convert(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any] | None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 
 from nbkit.display._text import list_names, suggest
-from nbkit.errors import ArgumentError
+from nbkit.errors import ArgumentError, ArgumentTypeError
 from nbkit.graph._spec import TensorSpec
 from nbkit.graph._walk import Uses
 from nbkit.graph._weight import Weight, is_float
@@ -14,9 +14,12 @@ TOKENS = 16
 PAST_TOKENS = 4
 IMAGE_SIDE = 224
 AUDIO_SAMPLES = 16000
+# Whisper's exports declare the length of a spectrogram dynamic, and run at this one only.
+WHISPER_FRAMES = 3000
 
 _CACHE_INPUT = re.compile(r"past|cache|^kv", re.IGNORECASE)
 _AUDIO = re.compile(r"sample|audio|wave|input_values", re.IGNORECASE)
+_FIRST_STATE = 5
 _TERM = re.compile(r"(?:(\d+)\*)?(\w+)(?:\*(\d+))?")
 
 
@@ -56,6 +59,8 @@ def choose_dims(
 
 
 def _check(given: Mapping[str, int], known: list[str]) -> None:
+    if not isinstance(given, Mapping):
+        raise ArgumentTypeError(f"dims must be a dict such as {{'batch_size': 8}}, not {given!r}.")
     for key, size in given.items():
         if key not in known:
             raise ArgumentError(
@@ -72,10 +77,15 @@ def _guess(key: str, spec: TensorSpec, axis: int, weights: Mapping[str, Weight],
             numbers = {attribute.name: attribute.i for attribute in node.attribute}
             if node.op_type == "Conv" and axis == 1:
                 return int(weight.shape[1] * numbers.get("group", 1))
+            if node.op_type == "Conv" and (spec.name, rank, axis) == ("input_features", 3, 2):
+                return WHISPER_FRAMES
             if node.op_type in ("MatMul", "Gemm") and axis == rank - 1 and len(weight.shape) == 2:
                 return weight.shape[1 if numbers.get("transB") else 0]
     if "batch" in key.lower() or (axis == 0 and not re.search("seq|len|token|time", key, re.IGNORECASE)):
         return 1
+    readers = uses.of(spec.name, through=("Slice",))
+    if axis == 1 and any(node.op_type in ("RNN", "GRU", "LSTM") and at >= _FIRST_STATE for node, at in readers):
+        return 1  # A recurrent layer's state has its batch there.
     if "channel" in key.lower():
         return 3
     if rank == 4 and not _CACHE_INPUT.search(spec.name) and "mask" not in spec.name:

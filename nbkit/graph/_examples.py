@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ _VOICE_SCALES = (0.667, 1.0, 0.8)
 def example_inputs(
     parts: Parts, inputs: Sequence[TensorSpec], uses: Uses, dims: Mapping[str, int], seed: int
 ) -> dict[str, Any]:
+    if not isinstance(seed, Integral) or seed < 0:
+        raise ArgumentError(f"seed must be a whole number from 0 up, not {seed!r}.")
     sizes = choose_dims(inputs, dims, parts.weights, uses)
     shapes = {
         spec.name: tuple(sizes[key] if isinstance(key, str) else key for key in dim_keys(spec)) for spec in inputs
@@ -67,6 +70,8 @@ class _Maker:
             values = _WORDS[self._rng.integers(len(_WORDS), size=shape)]
         elif "use_cache" in name:
             values = self._past > 0
+        elif "key_padding_mask" in name:
+            values = 0  # PyTorch's marks the tokens to leave out, and with none left its attention gives NaN.
         elif "mask" in name or dtype == np.bool_:
             values = 1
         elif dtype.kind in "iu":

@@ -15,6 +15,7 @@ from nbkit.display._progress import ProgressOption
 from nbkit.display._text import format_bytes, list_names, plural, suggest
 from nbkit.errors import ArgumentError, ArgumentTypeError, UnknownNameError
 from nbkit.graph import _edit, _examples, _select
+from nbkit.graph._arguments import name_list
 from nbkit.graph._modules import ModuleMap, map_modules
 from nbkit.graph._opset import convert_opset
 from nbkit.graph._parts import Parts
@@ -98,7 +99,7 @@ class Model(Result):
 
     def with_outputs(self, tensor_names: str | Iterable[str]) -> "Model":
         """The part of the model that computes these tensors, with them as its outputs. It takes the same inputs."""
-        names = [tensor_names] if isinstance(tensor_names, str) else list(tensor_names)
+        names = name_list("with_outputs", tensor_names)
         return self._with_parts(_edit.replace_outputs(self._parts, names, self._types))
 
     def extend(self, fn: "Extension", *, opset: int | None = None) -> "Model":
@@ -153,6 +154,9 @@ class Model(Result):
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._parts, self._name)
 
+    def __deepcopy__(self, memo: object) -> "Model":
+        return self
+
     def _html(self) -> Markup:
         return summary(self)
 
@@ -194,7 +198,8 @@ class Model(Result):
 
     @cached_property
     def _aliases(self) -> dict[str, list[str]]:
-        return {name: _select.aliases(name, self._modules, self._uses) for name in self._trainable}
+        weights = self._parts.weights
+        return {name: _select.aliases(name, weights[name], self._modules, self._uses) for name in self._trainable}
 
 
 class _Weights(Mapping[str, NDArray[Any]]):

@@ -5,16 +5,17 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from nbkit.display._text import list_names, suggest
-from nbkit.errors import ArgumentError, ArgumentTypeError
+from nbkit.errors import ArgumentError
+from nbkit.graph._arguments import name_list
 from nbkit.graph._modules import ModuleMap, lineage
 from nbkit.graph._trainable import role_of
 from nbkit.graph._walk import Uses
 from nbkit.graph._weight import Weight
 
 
-def aliases(name: str, modules: ModuleMap, uses: Uses) -> list[str]:
+def aliases(name: str, weight: Weight, modules: ModuleMap, uses: Uses) -> list[str]:
     """Everything that a weight answers to: its name, its modules and theirs, and its likely name in PyTorch."""
-    role = role_of(name, uses) or name.rpartition(".")[2]
+    role = role_of(name, weight, uses) or name.rpartition(".")[2]
     found = [name]
     for module in filter(None, modules.of_weights[name]):
         found += lineage(module)
@@ -32,12 +33,12 @@ def select(
 ) -> list[str]:
     """`trainable` gives the aliases of each trainable weight."""
     matched: set[str] = set()
-    for each in _patterns(pattern):
+    for each in name_list("pattern", pattern):
         if not (found := _matching(each, trainable)):
             raise ArgumentError(_explain_no_match(each, trainable, weights))
         matched |= found
     ranks = None if ndim is None else set(ndim) if isinstance(ndim, Iterable) else {ndim}
-    excluded = {name for each in _patterns(exclude) for name in _matching(each, trainable)}
+    excluded = {name for each in name_list("exclude", exclude) for name in _matching(each, trainable)}
     kept = {name for name in matched - excluded if ranks is None or len(weights[name].shape) in ranks}
     if not kept:
         raise ArgumentError(
@@ -45,13 +46,6 @@ def select(
             "trainable weight. Loosen them."
         )
     return [name for name in trainable if name in kept]
-
-
-def _patterns(given: str | Iterable[str]) -> list[str]:
-    patterns = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not all(isinstance(pattern, str) for pattern in patterns):
-        raise ArgumentTypeError(f"a pattern is a string such as 'encoder.*', or a list of them, not {given!r}.")
-    return patterns
 
 
 def _matching(pattern: str, candidates: Mapping[str, Sequence[str]]) -> set[str]:

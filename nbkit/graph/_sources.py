@@ -10,7 +10,9 @@ from nbkit.display._text import list_names, suggest
 from nbkit.errors import ArgumentError, ArgumentTypeError, MissingFileError, ModelError
 from nbkit.files._paths import local_path
 from nbkit.graph import _hub
+from nbkit.graph._constants import with_constants_as_weights
 from nbkit.graph._model import Model
+from nbkit.graph._parts import Parts
 from nbkit.graph._read import read_bytes, read_file, read_proto
 from nbkit.graph._store import is_store, read_store
 
@@ -26,9 +28,9 @@ def load_model(source: Source) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, ModelProto):
-        return Model(read_proto(source))
+        return _model(read_proto(source))
     if isinstance(source, bytes | bytearray | memoryview):
-        return Model(read_bytes(bytes(source)))
+        return _model(read_bytes(bytes(source)))
     if not isinstance(source, str | os.PathLike):
         raise ArgumentTypeError(
             f"cannot open a {type(source).__name__} as a model. Pass a path, an hf:// address, bytes or a ModelProto."
@@ -36,12 +38,16 @@ def load_model(source: Source) -> Model:
     if is_store(source):
         return Model(*read_store(source))
     if isinstance(source, str) and source.startswith(_hub.SCHEME):
-        return Model(*_hub.read_hub(source))
+        return _model(*_hub.read_hub(source))
     if isinstance(source, str) and source.startswith(("http://", "https://")):
         raise ArgumentError(
             f"cannot open {source!r}. Download the file first, or for the Hub write 'hf://owner/repo/file.onnx'."
         )
     return _open_path(local_path(source))
+
+
+def _model(parts: Parts, name: str | None = None) -> Model:
+    return Model(with_constants_as_weights(parts), name)
 
 
 def _open_path(path: Path) -> Model:
@@ -54,7 +60,7 @@ def _open_path(path: Path) -> Model:
         raise MissingFileError(f"there is no model at '{path.absolute()}'.{near}")
     if not path.is_file():
         raise ModelError(f"'{path}' is a pipe or a device, not a file. Pass its bytes instead.")
-    return Model(read_file(path), _name_of(path))
+    return _model(read_file(path), _name_of(path))
 
 
 def _name_of(path: Path) -> str:

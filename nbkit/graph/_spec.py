@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -53,6 +54,8 @@ class TensorSpec:
             raise ArgumentTypeError(
                 f"TensorSpec {name!r} needs a NumPy dtype and a sequence of dims: {error}."
             ) from None
+        if isinstance(shape, str) or not all(isinstance(dim, Integral | str | None) for dim in dims or ()):
+            raise ArgumentTypeError(f"TensorSpec {name!r} needs dims such as ['batch', 3, None], not {shape!r}.")
         self.__dict__.update(name=name, dtype=known, shape=dims, kind=kind, optional=optional)
 
     def __str__(self) -> str:

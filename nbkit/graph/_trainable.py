@@ -40,6 +40,8 @@ _SETTINGS_FROM = {
     **dict.fromkeys(("BatchNormalization", "Attention"), 3),
 }
 _BUFFER_NAME = re.compile(r"(running|moving)_(mean|var\w*)$|inv_freq|(cos|sin)_cached?|freqs_c|mask$|masked_bias$")
+# What a simplifier made of a Constant node, an image's normalization, and a detector's grid.
+_CONSTANT_NAME = re.compile(r"Constant(_\d+)?_output_\d+$|(^|[._/])(mean|std|anchors?|anchor_grid|strides?)$")
 _MASKED_OUT = -1e4
 
 
@@ -47,9 +49,11 @@ def find_trainable(parts: Parts, uses: Uses) -> tuple[str, ...]:
     return tuple(name for name, weight in parts.weights.items() if _is_trainable(name, weight, parts, uses))
 
 
-def role_of(name: str, uses: Uses) -> str | None:
+def role_of(name: str, weight: Weight, uses: Uses) -> str | None:
     """ "weight" or "bias": what PyTorch would have called a parameter whose name was lost."""
     for node, position in uses.of(name, through=REARRANGERS):
+        if node.op_type == "Add" and weight.size > max(weight.shape, default=1):
+            continue  # A table of positions is added too, and is no bias.
         if role := _ROLES.get(node.op_type, {}).get(position) or _LOOSE_ROLES.get(node.op_type):
             return role
     return None
@@ -73,6 +77,8 @@ def _is_trainable(name: str, weight: Weight, parts: Parts, uses: Uses) -> bool:
         return False
     if any(position in _ROLES.get(node.op_type, ()) for node, position in readers):
         return True
+    if _CONSTANT_NAME.search(name) and not any(_adds_to_a_linear_layer(node, parts, uses) for node, _ in readers):
+        return False
     if weight.size == 1:
         return any(_adds_to_a_linear_layer(node, parts, uses) for node, _ in readers)
     return not _is_table(weight.read())
@@ -106,4 +112,10 @@ def _is_table(array: NDArray[Any]) -> bool:
     low, high = values.min(), values.max()
     if low <= _MASKED_OUT:
         return True
-    return bool(values.ndim > 1 and -1 <= low < high <= 1 and np.isin(values[0], (0, 1)).all())
+    if values.ndim < 2 or not -1 <= low < high <= 1 or not np.isin(values[0], (0, 1)).all():
+        return False
+    if values[0].any() or len(values) < 3 or np.isin(values, (0, 1)).all():
+        return True
+    # An embedding's padding row is zeros too, but only sines obey sin 2a = 2 sin a cos a.
+    doubled = 2 * np.abs(values[1]) * np.sqrt(1 - values[1] ** 2)
+    return bool(np.allclose(np.abs(values[2]), doubled, rtol=0.05, atol=1e-4))

@@ -155,8 +155,12 @@ class Weight:
 
     def array(self) -> NDArray[Any]:
         """The values, read-only, and kept in memory from now on."""
-        self._source = self.read()
-        return self._source.view()
+        self._source = array = self.read()
+        if array.dtype.hasobject or not array.size:
+            return array.view()
+        # Unlike a flag, a read-only buffer cannot be undone by `setflags(write=True)`.
+        raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        return np.frombuffer(raw.data.toreadonly(), array.dtype).reshape(array.shape)
 
     def to_proto(self) -> TensorProto:
         tensor = TensorProto()

@@ -125,3 +125,31 @@ def test_extend_keeps_a_map_output(session):
 def test_extend_explains_a_mistake(function, message):
     with pytest.raises(nbkit.NbkitError, match=message):
         linear().extend(function)
+
+
+def test_a_weight_cannot_be_made_writable(tmp_path):
+    for model in (nbkit.load_model(linear().save(tmp_path / "m.onnx")), linear().with_weights(linear().weights)):
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            model.weights["w"].setflags(write=True)
+
+
+def test_whole_python_numbers_fit_a_float_weight():
+    assert linear().with_weights({"b": [2] * 32}, strict=False).weights["b"].tolist() == [2.0] * 32
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: model.extend(None), "takes a function"),
+        (lambda model: model.extend(lambda op, outputs: {"z": outputs["Y"]}), "no output 'Y'. Did you mean 'y'"),
+        (lambda model: model.extend(lambda op, outputs: {"z": op.input(("a", float))}), "takes a nbkit.TensorSpec"),
+        (lambda model: model.with_outputs(None), "takes a string"),
+        (lambda model: model.with_weights({"b": [[1], [1, 2]]}), "'b' has rows of different lengths"),
+        (lambda model: model.example_inputs(seed=-1), "seed must be"),
+        (lambda model: model.example_inputs(dims=[1]), "dims must be a dict"),
+        (lambda model: TensorSpec("a", np.float32, "batch"), "needs dims such as"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, message):
+    with pytest.raises(nbkit.NbkitError, match=message):
+        call(linear())

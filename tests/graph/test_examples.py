@@ -75,3 +75,29 @@ def test_real_models_run_on_their_examples(session, name):
         assert len(output) == batch
         assert np.isfinite(output).all()
         assert output.std() > 0
+
+
+def test_whispers_encoder_gets_the_one_length_that_it_runs_at(session):
+    model = parsed(
+        """g (float[batch_size, feature_size, encoder_sequence_length] input_features) => (y) {
+            c = Conv <strides = [2]> (input_features, w) y = Add(c, positions)
+        }""",
+        w=np.ones((1, 80, 1), np.float32),
+        positions=np.ones(1500, np.float32),
+    )
+    assert session.run(model, model.example_inputs())["y"].shape == (1, 1, 1500)
+
+
+def test_a_recurrent_state_with_unnamed_dims_has_the_batch_of_the_input(session):
+    model = parsed(
+        """g (float[?, ?, 1] x, float[1, ?, 1] h) => (y) {
+            t = Transpose <perm = [1, 0, 2]> (x) y = RNN <hidden_size = 1> (t, w, w, , , h)
+        }""",
+        w=np.ones((1, 1, 1), np.float32),
+    )
+    assert session.run(model, model.example_inputs())["y"].shape == (16, 1, 1, 1)
+
+
+def test_pytorchs_padding_mask_leaves_no_token_out():
+    model = parsed("g (bool[b, s] src_key_padding_mask) => (y) { y = Not(src_key_padding_mask) }")
+    assert not model.example_inputs()["src_key_padding_mask"].any()

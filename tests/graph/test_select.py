@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx import helper, numpy_helper
 
 import nbkit
 from tests.models import parsed, proto
@@ -137,3 +138,31 @@ def test_both_exporters_give_resnet_one_module_tree():
     assert convolutions[0] == convolutions[1]
     assert "model.resnet.encoder.stages.3.layers.2.layer.1.convolution" in convolutions[0]
     assert len(first.select("*.stages.3.*", ndim=4)) == len(second.select("*.stages.3.*", ndim=4)) == 10
+
+
+def test_an_embedding_with_a_padding_row_is_trainable_and_a_table_of_sines_is_not():
+    embedding = np.vstack([np.zeros((1, 4), np.float32), 0.02 * floats(7, 4)])
+    sines = np.sin(np.outer(np.arange(8), [1, 0.1, 0.01, 0.001])).astype(np.float32)
+    text = "g (int64[n] i) => (y) { a = Gather(val_1, i) b = Gather(val_2, i) y = Add(a, b) }"
+    assert parsed(text, val_1=embedding, val_2=sines).select() == ["val_1"]
+
+
+def test_an_images_normalization_and_a_detectors_grid_are_not_trainable():
+    constants = {name: floats(4) for name in ("pixel_mean", "std", "/head/Constant_15_output_0")}
+    text = """g (float[n, 4] x) => (y) {
+        a = Sub(x, pixel_mean) b = Div(a, std) c = Mul(b, gain) y = Add(c, "/head/Constant_15_output_0")
+    }"""
+    assert parsed(text, gain=floats(4), **constants).select() == ["gain"]
+
+
+def test_a_table_of_positions_is_not_taken_for_a_bias():
+    text = 'g (float[n, 5, 4] x) => (y) { ["/embed/Add"] a = Add(x, "embed.pos") ["/fc/Add"] y = Add(a, val_1) }'
+    assert parsed(text, **{"embed.pos": floats(1, 5, 4)}, val_1=floats(4)).select("*.bias") == ["val_1"]
+
+
+def test_weights_in_constant_nodes_are_found(session, tmp_path):
+    source, w, x = proto("g (float[n, 32] x) => (float[n, 32] y) { y = MatMul(x, w) }"), floats(32, 32), floats(1, 32)
+    source.graph.node.insert(0, helper.make_node("Constant", [], ["w"], value=numpy_helper.from_array(w)))
+    model = nbkit.load_model(nbkit.load_model(source).save(tmp_path / "m.onnx"))
+    assert model.select() == ["w"]
+    np.testing.assert_allclose(session.run_simple(model, x), x @ w, atol=1e-4)

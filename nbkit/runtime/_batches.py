@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nbkit.display._text import list_names, plural, suggest
+from nbkit.display._text import format_shape, list_names, plural, suggest
 from nbkit.errors import ArgumentError, InputError
+from nbkit.graph._arguments import name_list
 from nbkit.graph._spec import TensorSpec
 from nbkit.runtime._casts import as_array
 from nbkit.runtime._checks import Checker
@@ -31,7 +32,7 @@ class Batches:
             inputs = {name: inputs[name] for name in checker.specs if name in inputs}
         checker.check_names(inputs)
         self.specs = checker.specs
-        shared = [shared] if isinstance(shared, str) else list(shared)
+        shared = name_list("shared", shared)
         if unknown := [name for name in shared if name not in self.specs]:
             raise ArgumentError(f"shared names {unknown[0]!r}, which is not an input.{suggest(unknown[0], self.specs)}")
         given = {name: _sliceable(spec, inputs[name]) for name, spec in self.specs.items() if name in inputs}
@@ -70,6 +71,13 @@ def _sliceable(spec: TensorSpec, value: Any) -> Any:
 
 def _choose(specs: Mapping[str, TensorSpec], lengths: Mapping[str, int]) -> tuple[list[str], int | None]:
     """The inputs to cut along their first axis, and the model's own batch size if it has one."""
+    for name in lengths:
+        batched = ["batch" in str(dim).lower() for dim in specs[name].shape or ()]
+        if any(batched) and not batched[0]:
+            raise InputError(
+                f"input {name!r} has shape {format_shape(specs[name].shape)}, with its batch on axis "
+                f"{batched.index(True)}, and batches are cut along the first. Call run for each batch instead."
+            )
     leading = {name: (specs[name].shape or (None,))[0] for name in lengths}
     inner = {dim for spec in specs.values() for dim in (spec.shape or ())[1:] if isinstance(dim, str)}
     free = [name for name, dim in leading.items() if not isinstance(dim, int) and dim not in inner]

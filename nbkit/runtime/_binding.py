@@ -102,7 +102,9 @@ class Runner:
                 if (tensor := _resident.resident(inputs.get(name), spec.dtype, self.memory)) is not None:
                     there[name] = tensor
         if there:
-            inputs = {**inputs, **{name: _resident.outline(tensor) for name, tensor in there.items()}}
+            self.checker.check_names(inputs)
+            given = {name: inputs[name] for name in self.checker.specs if name in inputs}
+            inputs = given | {name: _resident.outline(tensor) for name, tensor in there.items()}
         feed, names = self.checker.inputs(inputs), self.checker.outputs(outputs)
         if self.memory is None or not (there or device.kind == self.memory.kind):
             with turn(self.backend):

@@ -7,11 +7,18 @@ import numpy as np
 
 from nbkit.display._text import format_shape, list_names, suggest
 from nbkit.errors import ArgumentError, InputError
+from nbkit.graph._arguments import name_list
 from nbkit.graph._model import Model
 from nbkit.graph._spec import TensorSpec
 from nbkit.runtime._casts import as_array
 
 _SHAPES_REMEMBERED = 256
+# What a Hugging Face tokenizer adds to the ids, and the value at which it says nothing. None is for mere notes.
+_TOKENIZER_EXTRAS = {
+    "token_type_ids": 0,
+    "attention_mask": 1,
+    **dict.fromkeys(("offset_mapping", "special_tokens_mask", "overflow_to_sample_mapping", "length")),
+}
 
 # For each named dim, its size and the input that first had it.
 _Seen = dict[str, tuple[int, str]]
@@ -25,7 +32,7 @@ class Checker:
         self.specs = {spec.name: spec for spec in model.inputs}
         self._outputs = [spec.name for spec in model.outputs]
         self._dtypes = [(spec.name, spec.dtype) for spec in model.inputs]
-        self._plain = all(spec.kind == "tensor" and spec.dtype not in (None, object) for spec in model.inputs)
+        self._plain = all(s.kind == "tensor" and s.dtype is not None and not s.dtype.hasobject for s in model.inputs)
         self._accepted_shapes: set[tuple[tuple[int, ...], ...]] = set()
 
     def inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,7 +56,7 @@ class Checker:
         """The names to fetch."""
         if outputs is None:
             return self._outputs
-        names = [outputs] if isinstance(outputs, str) else list(dict.fromkeys(outputs))
+        names = list(dict.fromkeys(name_list("outputs", outputs)))
         if not names:
             raise ArgumentError(f"outputs is empty. Leave it out, or choose from {list_names(self._outputs)}.")
         for name in names:
@@ -73,7 +80,7 @@ class Checker:
                 "run_simple takes a lone array."
             )
         missing = [name for name, spec in self.specs.items() if name not in inputs and not spec.optional]
-        if unknown := [name for name in inputs if name not in self.specs]:
+        if unknown := [name for name in inputs if name not in self.specs and not _is_spare(inputs, name)]:
             hint = suggest(unknown[0], missing or self.specs)
             if unknown[0] in self._model.weights:
                 hint = " That is a weight; model.with_weights changes it."
@@ -81,6 +88,14 @@ class Checker:
         if missing:
             wanted = "; ".join(str(self.specs[name]) for name in missing[:4])
             raise InputError(f"missing input {list_names(missing)}. The model needs {wanted}.")
+
+
+def _is_spare(inputs: Mapping[str, Any], name: str) -> bool:
+    """Whether it is a part of a tokenizer's output that a model which does not take it loses nothing by."""
+    if not hasattr(inputs, "encodings") or name not in _TOKENIZER_EXTRAS:
+        return False
+    neutral = _TOKENIZER_EXTRAS[name]
+    return neutral is None or bool((as_array(name, inputs[name], None) == neutral).all())
 
 
 def _convert_value(spec: TensorSpec, value: Any, seen: _Seen) -> Any:

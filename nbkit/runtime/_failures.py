@@ -55,5 +55,5 @@ def load_error(error: Exception, parts: Parts, name: str, backend: str) -> Model
 def run_error(error: Exception, name: str) -> RunError:
     # In a subgraph, each enclosing node adds its own line; the innermost is the one that failed.
     *outer, message = _FAILED_NODE.split(plain_message(error))
-    where = f" at the {outer[-2]} node {outer[-1]!r}" if outer else ""
+    where = f" at the {outer[-2]} node" + f" {outer[-1]!r}" * bool(outer[-1]) if outer else ""
     return RunError(f"model {name!r} failed{where}: {message} Check the sizes and the value ranges of the inputs.")

@@ -83,3 +83,21 @@ def test_a_cast_is_refused_exactly_when_it_would_change_an_integer(array, dtype)
     else:
         with pytest.raises(InputError, match="would change"):
             as_array("x", array, dtype)
+
+
+class Tokenized(UserDict):
+    encodings = None
+
+
+def test_a_tokenizers_extras_are_left_out_only_where_nothing_is_lost(session):
+    model = parsed("g (int64[batch, length] input_ids) => (y) { y = Neg(input_ids) }")
+    tokens = Tokenized(input_ids=[[1, 2]], token_type_ids=[[0, 0]], attention_mask=[[1, 1]], length=[2])
+    assert session.run(model, tokens)["y"].tolist() == session.run_batched(model, tokens)["y"].tolist() == [[-1, -2]]
+    with pytest.raises(InputError, match="no input 'attention_mask'"):
+        session.run(model, Tokenized(tokens, attention_mask=[[1, 0]]))
+
+
+def test_a_sequence_is_not_cut_up_as_if_it_were_the_batch(session):
+    model = parsed("g (float[steps, batch] x) => (y) { axis = Constant <value_int = 0> () y = CumSum(x, axis) }")
+    with pytest.raises(InputError, match="batch on axis 1"):
+        session.run_batched(model, {"x": np.ones((5, 1))}, batch_size=2)

@@ -44,6 +44,23 @@ def checkbox(label: str, value: bool = False) -> Any:
     return ipywidgets.Checkbox(value, description=label, indent=False, layout={"width": "auto"})
 
 
+def upload(extension: str, action: Callable[[str, bytes], object]) -> Any:
+    """A button that hands a chosen file's name and content to `action`, and does not keep them."""
+    widget = ipywidgets.FileUpload(accept=extension, description=f"Upload {extension}", layout={"width": "auto"})
+
+    def arrived() -> None:
+        if isinstance(files := widget.value, dict):  # ipywidgets 7
+            for name, file in files.items():
+                action(name, file["content"])
+            files.clear()
+        elif files:
+            widget.value = ()
+            action(files[0]["name"], bytes(files[0]["content"]))
+
+    on_change(widget, arrived)
+    return widget.add_class(f"nbk-upload-{extension[1:]}")
+
+
 def row(*children: Any) -> Any:
     """Controls side by side, wrapping where the page is narrow."""
     return ipywidgets.HBox(children).add_class("nbk-row")
@@ -51,6 +68,11 @@ def row(*children: Any) -> Any:
 
 def column(*children: Any) -> Any:
     return ipywidgets.VBox(children, layout={"overflow": "visible"})
+
+
+def box(style: str, *children: Any) -> Any:
+    """A box that panel.css lays out, by its class."""
+    return ipywidgets.Box(children).add_class(style)
 
 
 def view() -> Any:
@@ -95,5 +117,6 @@ def close_parts(widget: Any) -> None:
     """ipywidgets keeps every widget until it is closed, and `close` passes over children, layouts and styles."""
     for part in (*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)):
         if isinstance(part, ipywidgets.Widget):
-            close_parts(part)
+            # A panel first: it waits for its job, which may still be drawing.
             part.close()
+            close_parts(part)

@@ -1,5 +1,6 @@
 """What every panel has: one look, a job that can be stopped, errors in place, its code, a snapshot and `close`."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self, TypeVar
@@ -20,6 +21,7 @@ from nbkit.widgets._workspace import Workspace
 T = TypeVar("T")
 
 _MAX_MESSAGE_CHARACTERS = 4000
+_NODES_MAPPED_AT_ONCE = 1000
 
 
 class Frame(ipywidgets.VBox):  # type: ignore[misc]
@@ -31,7 +33,7 @@ class Frame(ipywidgets.VBox):  # type: ignore[misc]
     def __init__(self, workspace: Workspace, *, alone: bool) -> None:
         self._workspace, self._alone, self._closed = workspace, alone, False
         super().__init__()
-        self.add_class("nbk").add_class("nbk-panel")
+        self.add_class("nbk").add_class("nbk-panel").add_class("tex2jax_ignore").add_class("mathjax_ignore")
         if alone:
             self.add_class("nbk-card")
         workspace.listeners.append(self._workspace_changed)
@@ -115,6 +117,10 @@ class Panel(Frame):
         """Make the controls. Under them come the progress bar, any message, `self._output` and the code."""
         raise NotImplementedError
 
+    def _below(self) -> Sequence[Any]:
+        """Widgets that belong under the progress bar and any message."""
+        return ()
+
     def _refresh(self) -> None:
         """Draw the workspace's model, quickly. Called at first, and after a change once the panel is in view."""
         raise NotImplementedError
@@ -149,11 +155,12 @@ class Panel(Frame):
         self.error: Exception | None = None
         self._in_view, self._stale = False, True
         self._actions: list[Any] = []
+        self._drawing = threading.RLock()
         self._jobs = Jobs(self._set_busy)
         self._header, self._message, self._output, self._code_view = (controls.view() for _ in range(4))
         styles = [self._styles()] if alone else []
         above = [*styles, self._header, *self._build()]
-        self.children = [*above, self._jobs.widget, self._message, self._output, self._code_view]
+        self.children = [*above, self._jobs.widget, self._message, self._output, *self._below(), self._code_view]
         self._set_in_view(True)
 
     def _button(self, label: str, action: Callable[[], object], *, primary: bool = False) -> Any:
@@ -182,6 +189,18 @@ class Panel(Frame):
                 done(result)
 
         self._jobs.start(label, job)
+
+    def _when_mapped(self, draw: Callable[[], None]) -> None:
+        """Call `draw`, which walks the whole graph. For a large one that is a job, so the panel opens at once."""
+
+        def job(_: object = None) -> None:
+            with self._drawing, self._showing_errors():
+                draw()
+
+        if self.busy or len(self.model._parts.skeleton.graph.node) <= _NODES_MAPPED_AT_ONCE:
+            job()
+        else:
+            self._jobs.start("Reading the graph", job)
 
     def _finish(self, result: object, code: str) -> None:
         """Hand back what a click gave, and show its code."""
@@ -233,5 +252,9 @@ class Panel(Frame):
             f"{self._title}: {self.model.name}",
             html.caption(f"{self._purpose} Run the notebook to use its controls."),
             controls.shown(self._message),
-            controls.shown(self._output),
+            *self._contents(),
         )
+
+    def _contents(self) -> list[Markup]:
+        """What a snapshot keeps."""
+        return [controls.shown(self._output)]

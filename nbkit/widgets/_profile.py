@@ -88,7 +88,9 @@ class ProfilePanel(Panel):
         code = self._workspace.code(f"result = nbkit.{function.__name__}({', '.join(written)}, session=session)")
 
         def work(progress: Report) -> Any:
-            return function(model, *others, inputs, **options, session=session, progress=progress)
+            result = function(model, *others, inputs, **options, session=session, progress=progress)
+            self._workspace.record(result, model, inputs)
+            return result
 
         self._start(label, work, done, code)
 

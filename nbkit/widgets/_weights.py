@@ -70,6 +70,13 @@ class WeightsPanel(Panel):
         ]
 
     def _refresh(self) -> None:
+        self._names: list[str] = []
+        self._drawn: str | None = None
+        controls.show(self._picture)
+        self._show()
+        self._when_mapped(self._list)
+
+    def _list(self) -> None:
         weights, modules = self.model._parts.weights, self.model._modules
         self._module_of = {name: modules.of_weights[name][0] for name in weights}
         # In the order in which the graph runs them, with what belongs to no module last.
@@ -78,9 +85,6 @@ class WeightsPanel(Panel):
             name: (rank.get(module, len(rank) + 1), not module, module) for name, module in self._module_of.items()
         }
         self._names = sorted(weights, key=place.__getitem__)
-        self._drawn: str | None = None
-        controls.show(self._picture)
-        self._show()
         self._turn(0)
 
     def _turn(self, page: int) -> None:
@@ -188,8 +192,8 @@ class WeightsPanel(Panel):
     def _code(self, line: str) -> str:
         return self._workspace.code(line, session=False, inputs=False)
 
-    def _snapshot(self) -> Markup:
-        return super()._snapshot() + controls.shown(self._table) + controls.shown(self._picture)
+    def _contents(self) -> list[Markup]:
+        return [controls.shown(view) for view in (self._table, self._picture, self._output)]
 
 
 def _has_strings(model: Model) -> bool:

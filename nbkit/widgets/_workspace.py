@@ -3,13 +3,25 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from nbkit import zoo
+from nbkit.analysis._comparison import Comparison
+from nbkit.analysis._profile import Profile
+from nbkit.analysis._trace import Trace
 from nbkit.graph._model import Model
 from nbkit.graph._sources import Source, load_model
 from nbkit.runtime._session import Session, require_session
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What any panel has measured of the current model on the current inputs."""
+
+    profile: Profile | None = None
+    trace: Trace | None = None
+    comparison: Comparison | None = None
 
 
 class Workspace:
@@ -23,18 +35,26 @@ class Workspace:
         self._model_code = "model = nbkit.zoo.example()" if model is None else _loading_code(model)
         self.inputs = inputs
         self._inputs_code: str | None = None
+        self.inputs_file: str | None = None
+        self.findings = Findings()
 
     def set_model(self, model: Model, *, source: Source | None = None) -> None:
         """Every panel turns to this model. `source` is the path that it came from, if it has one."""
         if model.inputs != self.model.inputs:
-            self.inputs = None
+            self.inputs = self.inputs_file = None
         self.model, self._model_code = model, _loading_code(source)
         self._announce()
 
-    def set_inputs(self, inputs: Mapping[str, Any] | None, code: str | None = None) -> None:
+    def set_inputs(self, inputs: Mapping[str, Any] | None, code: str | None = None, *, file: str | None = None) -> None:
         """None stands for example inputs. `code` is a statement that sets `inputs`."""
-        self.inputs, self._inputs_code = inputs, code
+        self.inputs, self._inputs_code, self.inputs_file = inputs, code, file
         self._announce()
+
+    def record(self, result: object, model: Model, inputs: Mapping[str, Any] | None) -> None:
+        """Keep a result among the findings, unless another tab has changed what it was measured on meanwhile."""
+        if model is self.model and inputs is self.inputs and isinstance(result, Profile | Trace | Comparison):
+            changes: dict[str, Any] = {type(result).__name__.lower(): result}
+            self.findings = replace(self.findings, **changes)
 
     def code(self, *lines: str, model: bool = True, session: bool = True, inputs: bool = True) -> str:
         """A script of `lines`, after whichever of `model`, `session` and `inputs` they use.
@@ -60,6 +80,7 @@ class Workspace:
         return ", ".join(f"{name}={value!r}" for name, value in given if value != defaults[name].default)
 
     def _announce(self) -> None:
+        self.findings = Findings()
         for listener in list(self.listeners):
             listener()
 

@@ -29,7 +29,9 @@ def chromium():
 
 
 def missing_browser():
-    return missing_modules("playwright", "jupyterlab") or (None if chromium() else "no chromium on PATH")
+    return missing_modules("playwright", "jupyterlab", "voila") or (
+        None if chromium() else "run `.ci/prerequisites/chromium`"
+    )
 
 
 def missing_compilers():
@@ -71,7 +73,7 @@ def missing_openvino():
 
 
 MARKERS = {
-    "browser": Marker("Chromium, Playwright and JupyterLab", missing_browser),
+    "browser": Marker("Chromium, Playwright, JupyterLab and Voilà", missing_browser),
     "dask": Marker("Dask and its distributed scheduler", lambda: missing_modules("dask", "distributed")),
     "gpu": Marker("a CUDA GPU", missing_gpu),
     "hub": Marker("the Hugging Face Hub", lambda: missing_modules("huggingface_hub")),

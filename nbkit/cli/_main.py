@@ -15,6 +15,7 @@ from nbkit.errors import NbkitError
 _COMMANDS = (
     "demo",
     "lab",
+    "app",
     "report",
     "weights",
     "export",

@@ -118,13 +118,16 @@ def latency(name):
 
 
 def search():
-    source, calibration, unseen = source_path("minilm"), real_inputs("minilm", 0, 32), real_inputs("minilm", 100, 32)
-    (once,) = race({"once": lambda: plain_session(source).run(None, calibration)}, rounds=3).values()
+    source, unseen = source_path("minilm"), real_inputs("minilm", 100, 32)
     print_header("onnxruntime")
-    for precision, budget in (("int8", 0.05), ("fp16", 0.001)):
+    for precision, budget, count in (("int8", 0.05, 32), ("fp16", 0.001, 32), ("int8", 0.05, 8)):
+        calibration = real_inputs("minilm", 0, count)
+        load_and_run = partial(lambda feed: plain_session(source).run(None, feed), calibration)
+        once = race({"once": load_and_run}, rounds=3)["once"]
         config, start = export.OnnxConfig(precision=precision, max_error=budget), time.perf_counter()
         preview = export.preview(source, config, unseen, calibration=calibration, progress=False)
-        case = f"{precision} within {budget}: {preview.error:.3g} unseen, size {preview.size_bytes / preview.source_size_bytes:.2f}"
+        share = preview.size_bytes / preview.source_size_bytes
+        case = f"{precision} within {budget}, {count} sentences: error {preview.error:.3g} unseen, size {share:.2f}"
         print_ratio(case, time.perf_counter() - start, once, 50)
 
 

@@ -1,7 +1,7 @@
 """The chart of size against error."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nbkit.display import _charts as charts
 from nbkit.display._text import format_bytes
@@ -22,7 +22,7 @@ def size_against_error(preview: "Preview") -> charts.Chart:
         for trial in trials:
             if trial.size_bytes - labelled > preview.source_size_bytes / 10:
                 labelled, place = trial.size_bytes, (trial.size_bytes, trial.error)
-                style = {"color": charts.INK, "fontsize": charts.FONT_POINTS}
+                style: dict[str, Any] = {"color": charts.INK, "fontsize": charts.FONT_POINTS}
                 axes.annotate(f"{trial.kept} kept", place, (6, 6), textcoords="offset points", **style)
     if preview.config.max_error is not None:
         axes.axhline(preview.config.max_error, color=charts.INK, linestyle="--", linewidth=1, label="max_error")

@@ -55,7 +55,7 @@ def to_half(draft: Draft, narrow: Collection[str], floats: Collection[str], opse
     positions = {key_of(node): half_positions(node, opset, floats) for node in graph.node if key_of(node) in narrow}
     # What the model's caller or a subgraph sees under a name has to stay fp32.
     seen = {value.name for value in graph.output}
-    read_wide, read_narrow = set(), set()
+    read_wide, read_narrow = set[str](), set[str]()
     for node in graph.node:
         if any(subgraphs(node)):
             seen.update(reads(node))

@@ -11,6 +11,8 @@ from nbkit.export._quantize import Quantizer, is_plain_product
 from nbkit.export._rounding import usable_scale
 from nbkit.export._sites import Site, place_of
 
+_FIRST_AXIS = np.zeros(1, np.int64)
+
 
 class IntegerRewrite:
     """A rewrite of a draft, for the weights in `chosen`.
@@ -64,6 +66,10 @@ class _Layer:
             self._lookup()
         elif self._scheme == "int8 dynamic":
             self._dynamic_product()
+        elif self._is_flat_product():
+            # ONNX Runtime would merge a product of two matrices and its bias into a Gemm, and compute that in floats.
+            product = self._add("MatMul", [self.operand, self._weight(flip=site.axis == 0)], node.output[0], "stacked")
+            self._last("Squeeze", [product, self._constant("first_axis", _FIRST_AXIS)], named=self._nodes[-1])
         elif for_ort and site.kind == "matrix" and is_plain_product(node):
             # ONNX Runtime has integer kernels for every MatMul, but for few forms of Gemm.
             self._last("MatMul", [self.operand, self._weight(flip=site.axis == 0)])
@@ -81,16 +87,19 @@ class _Layer:
         self._nodes.append(self._draft.node(self._node, op_type, inputs, output, **options))
         return output
 
-    def _last(self, op_type: str, inputs: list[str]) -> None:
-        """The node that takes over the layer's name, and then any bias that a Gemm had."""
+    def _is_flat_product(self) -> bool:
+        static = self._scheme == "int8 static" and self._site.kind == "matrix" and not self._quantizer.tensorrt
+        return static and is_plain_product(self._node) and self._quantizer.ranges[self._node.input[0]].rank == 2
+
+    def _last(self, op_type: str, inputs: list[str], named: NodeProto | None = None) -> None:
+        """The node that gives the result, and then any bias that a Gemm had. It or `named` gets the layer's name."""
         node = self._node
         bias = next(filter(None, node.input[2:]), None)
-        last = rewired(node, inputs, [self._draft.name(node.output[0], "product")] if bias else None)
-        last.op_type = op_type
-        last.ClearField("attribute")
-        self._nodes.append(last)
+        result = self._draft.name(node.output[0], "product") if bias else node.output[0]
+        self._nodes.append(self._draft.node(node, op_type, inputs, result))
+        (named or self._nodes[-1]).name = node.name
         if bias:
-            self._nodes.append(self._draft.node(node, "Add", [last.output[0], bias], node.output[0]))
+            self._nodes.append(self._draft.node(node, "Add", [result, bias], node.output[0]))
 
     def _constant(self, role: str, array: Any) -> str:
         return self._draft.constant(self._site.weight, role, array)
@@ -134,9 +143,10 @@ class _Layer:
         self._nodes.append(self._draft.node(self._node, "DynamicQuantizeLinear", [self.operand], values, scale, zero))
         integers = self._integers(flip=self._site.axis == 0)
         sums = self._add("MatMulInteger", [values, integers, zero], output, "sums")
+        product = self._nodes[-1]
         floats = self._add("Cast", [sums], output, "float", to=TensorProto.FLOAT)
         both = self._add("Mul", [scale, self._constant("scale", self._stored.rounded.scale)], output, "sum_scale")
-        self._last("Mul", [floats, both])
+        self._last("Mul", [floats, both], named=product)
 
     def _quantize_operand(self) -> None:
         seen, factors = self._quantizer.ranges[self.operand], self._stored.smoothing
@@ -145,6 +155,9 @@ class _Layer:
             low, high = float((seen.channels * factors).min()), float((seen.channels * factors).max())
             smoothing = self._draft.constant(self.operand, "smoothing", factors)
             self.operand = self._add("Mul", [self.operand, smoothing], self.operand, "smoothed")
+        if self._is_flat_product():
+            axis = self._draft.constant(self.operand, "first_axis", _FIRST_AXIS)
+            self.operand = self._add("Unsqueeze", [self.operand, axis], self.operand, "row")
         self.operand = self._round_trip(self.operand, low, high)
 
     def _quantize_output(self) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -141,10 +142,8 @@ def _run_source(source: Model, job: Job) -> _Before:
     tuning = data.tuning if job.config.max_error is not None and data.tuning is not data.scoring else []
     try:
         with Tracker(job.progress, "Running the source", len(data.scoring) + len(tuning), "batch") as tracker:
-            runner, outputs = compile_model(source, job.target), []
-            for batch in (*data.scoring, *tuning):
-                outputs.append(runner.run(batch))
-                tracker.advance()
+            runner = compile_model(source, job.target)
+            outputs = list(_outputs(runner, [*data.scoring, *tuning], tracker))
     except (ModelError, RunError) as error:
         if isinstance(error, RunError) and data.scored_on != "example":
             raise
@@ -160,6 +159,12 @@ def _run_source(source: Model, job: Job) -> _Before:
     return before
 
 
+def _outputs(runner: Runner, batches: list[Feed], tracker: Tracker) -> Iterator[Feed]:
+    for batch in batches:
+        yield runner.run(batch)
+        tracker.advance()
+
+
 def _score(
     exported: Model, plan: Plan, job: Job, references: list[Feed], start: Start
 ) -> tuple[dict[str, Errors], float | None]:
@@ -168,7 +173,7 @@ def _score(
         with Tracker(job.progress, "Measuring the export", len(batches) * (2 if simulation else 1), "batch") as tracker:
 
             def errors_of(runner: Runner) -> dict[str, Errors]:
-                return errors_between(references, (tracker.advance() or runner.run(batch) for batch in batches))
+                return errors_between(references, _outputs(runner, batches, tracker))
 
             simulated = errors_of(start(simulation)) if simulation else {}
             errors = errors_of(runner := start(exported))
@@ -176,7 +181,10 @@ def _score(
     except (ModelError, RunError) as error:
         job.problems.append(f"The export does not run: {error}")
         return {}, None
-    errors = {name: max(simulated.get(name, real), real, key=lambda e: e.relative_l2) for name, real in errors.items()}
+    for name, rounded in simulated.items():
+        # How ONNX Runtime computes fp16 counts only where it is the one that will run the model.
+        if job.tensorrt or rounded.relative_l2 > errors[name].relative_l2:
+            errors[name] = rounded
     _weigh(errors, plan, job)
     return errors, latency
 
@@ -188,7 +196,7 @@ def _weigh(errors: dict[str, Errors], plan: Plan, job: Job) -> None:
     if broken := [name for name, each in errors.items() if math.isinf(each.relative_l2)]:
         job.problems.append(
             f"The export breaks {list_names(broken)}: it gives NaN, infinity or another shape where the source does "
-            "not. Choose a higher precision, or set max_error."
+            "not. Choose a higher precision, or set max_error. preview.model.save writes it unchecked."
         )
     elif budget is None:
         if error > _LARGE_ERROR:

@@ -16,6 +16,7 @@ from nbkit.graph._opset import convert_opset, inline_functions
 from nbkit.graph._parts import Parts
 from nbkit.graph._walk import nested_nodes
 from nbkit.graph._weight import onnx_type
+from nbkit.runtime._compile import with_distinct_names
 
 # Before this opset, Softmax flattened its input. The converter spells that out unless it knows the input's rank.
 _PLAIN_SOFTMAX_OPSET = 13
@@ -66,8 +67,8 @@ def tidy(model: Model, notes: list[str], *, optimize: bool) -> Model:
 
 
 def finalize(model: Model, ranks: Mapping[str, int]) -> Model:
-    """Fill in what ONNX's checker asks for and runtimes do without. `ranks` are those of the outputs."""
-    proto = model._parts.constant_skeleton()
+    """Mend what nbkit does without, but ONNX's checker or plain runtimes ask for. `ranks` are those of the outputs."""
+    proto = with_distinct_names(model)._parts.constant_skeleton()
     needed = helper.find_min_ir_version_for(list(proto.opset_import), ignore_unknown=True)
     proto.ir_version = max(needed, min(proto.ir_version, _IR_VERSION))
     proto.graph.name = proto.graph.name or model.name

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
-from nbkit import __version__
 from nbkit.analysis._measures import Errors, format_error
 from nbkit.display._html import Result
 from nbkit.display._progress import ProgressOption
@@ -150,7 +149,7 @@ class Preview(Result):
             ends = dict(zip(("min", "opt", "max"), from_profile.get(spec.name, ()), strict=False))
             return {"name": spec.name, "dtype": type_name(spec), "shape": spec.shape, **ends}
 
-        manifest = {"model": self.model.name, "made_by": f"nbkit {__version__}", "config": asdict(self.config)}
+        manifest = {"model": self.model.name, "config": asdict(self.config)}
         engine = {}
         if isinstance(self.config, TensorRTConfig):
             engine = {

@@ -75,6 +75,9 @@ class Quantizer:
             # ONNX Runtime cannot load an int4 product in a subgraph whose weight lies outside it.
             matrices = all(each.kind == "matrix" and not each.nested for each in self.sites[site.weight])
             return "int4 weights" if matrices and not (self.tensorrt and length % self.block) else "int8 weights"
+        # A table that is also multiplied by is a language model's head, whose input is too uneven for 8 bits.
+        if any(each.kind == "table" for each in self.sites[site.weight]):
+            return "int8 weights"
         # A tensor inside a subgraph is never seen, so it has no range.
         if self._static and site.kind in ("matrix", "convolution") and site.node.input[0] in self.ranges:
             return "int8 static"

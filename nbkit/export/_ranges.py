@@ -39,6 +39,7 @@ class Range:
         absurd: Whether 8 bits that reach the extremes would lose the other values.
     """
 
+    rank: int
     low: float = 0.0
     high: float = 0.0
     channels: NDArray[np.float32] | None = None
@@ -70,7 +71,7 @@ def measure_ranges(
 ) -> dict[str, Range]:
     """The range of each fp32 tensor that is not a weight. `quantized` names those that may become integers."""
     names = [name for name in float_names(layouts) if layouts[name].size and name not in model._parts.weights]
-    ranges = {name: Range() for name in names}
+    ranges = {name: Range(len(layouts[name].shape)) for name in names}
     if not ranges:
         return ranges
     probe, fetched = _with_extremes(model, layouts, ranges, quantized)

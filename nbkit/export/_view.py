@@ -90,13 +90,13 @@ def facts(preview: "Preview") -> dict[str, str]:
 
 def method(preview: "Preview") -> str:
     text = f"Measured against the source on {_SCORED_ON[preview.scored_on]}, in ONNX Runtime on {preview.backend}."
-    if preview.simulated:
-        text += " fp16 is simulated, by rounding what enters and leaves each fp16 node."
     if preview.memory and preview.latency_ms and preview.source_latency_ms:
         text += (
             f" There the graph takes {format_ms(preview.latency_ms)} and the source "
             f"{format_ms(preview.source_latency_ms)}, which says nothing of the engine's speed."
         )
+    if preview.simulated:
+        text += " fp16 is simulated, by rounding what enters and leaves each fp16 node."
     return text
 
 
@@ -106,7 +106,7 @@ def _verdict(preview: "Preview") -> list[str]:
         return [*(shorten(message, _MAX_MESSAGE_CHARACTERS) for message in messages[:_MAX_MESSAGES]), *rest]
 
     lines = "\n• ".join([verdict(preview), *capped(preview.problems)])
-    notes = [html.note("\n".join(capped(preview.notes)), "warning")] if preview.notes else []
+    notes = [html.note("\n".join(f"• {note}" for note in capped(preview.notes)), "warning")] if preview.notes else []
     return [html.note(lines, "ok" if preview.ok else "error"), *notes]
 
 
@@ -174,13 +174,13 @@ def _format_shapes(shapes: Sequence[Shape]) -> str:
 def _row(layer: Layer) -> tuple[object, ...]:
     shapes = f"{_format_shapes(layer.input_shapes)} → {_format_shapes(layer.output_shapes)}"
     precision = f"{layer.precision}, {layer.detail}" if layer.detail else layer.precision
-    return shorten(layer.name, 120), layer.kind, shapes, precision, layer.weight_bytes or None
+    return shorten(layer.name, 120), layer.kind, layer.weight_bytes or None, precision, shapes
 
 
 _LAYER_COLUMNS = (
     Column("Layer", "name"),
     Column("Kind"),
-    Column("Shapes", "name"),
-    Column("Precision"),
     Column("Weights", "number", format_bytes),
+    Column("Precision"),
+    Column("Shapes", "name"),
 )

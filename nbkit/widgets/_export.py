@@ -41,13 +41,13 @@ class ExportPanel(Panel):
         self._length = controls.number("Max length", usual.max_sequence_length, 1, _LARGEST)
         self._workspace_mb = controls.number("Workspace (MiB)", usual.workspace_mb, 1, _LARGEST)
         self._level = controls.number("Optimization", usual.optimization_level, 0, MAX_OPTIMIZATION_LEVEL)
-        self._dims = controls.text("Dims", placeholder="height=64:224:512, width=224  (min:opt:max)")
+        self._dims = controls.text("Dims", placeholder="height=min:opt:max, width=224")
         self._dynamic = controls.checkbox("Dynamic shapes", usual.dynamic_shapes)
         self._path = controls.text("File", "exported.onnx")
         self._bundle_button = self._button("Write bundle", self._bundle)
         self._for_tensorrt = controls.column(
-            controls.row(self._batch, self._length, self._workspace_mb, self._level),
-            controls.row(self._dims, self._dynamic),
+            controls.row(self._batch, self._length, self._workspace_mb),
+            controls.row(self._level, self._dims, self._dynamic),
         )
         self._last: tuple[object, Preview] | None = None
         self._on_change(self._target, self._target_changed)
@@ -120,7 +120,7 @@ class ExportPanel(Panel):
                 preview = self._last[1]
             else:
                 calibration = inputs if file == _THE_INPUTS else nbkit.load_weights(file) if file else None
-                options = {"calibration": calibration, "session": self.session, "progress": progress}
+                options: dict[str, Any] = {"calibration": calibration, "session": self.session, "progress": progress}
                 self._last = settings, (preview := nbkit.export.preview(model, config, inputs, **options))
                 if method:
                     self._draw(preview)

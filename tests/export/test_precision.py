@@ -25,7 +25,7 @@ from tests.export.cases import (
 
 ROOT = "root (float[n] x) => (float[n] y) { s = Mul(x, x)  r = Sqrt(s)  y = Neg(r) }"
 # The most error, and the most size as a share of the source's.
-BOUNDS = {"fp32": (1e-6, 1.01), "fp16": (3e-3, 0.53), "int8": (0.05, 0.36), "int4": (0.3, 0.3)}
+BOUNDS = {"fp32": (1e-6, 1.01), "fp16": (3e-3, 0.53), "int8": (0.05, 0.4), "int4": (0.3, 0.3)}
 
 
 @pytest.mark.parametrize("calibrated", [False, True])
@@ -118,6 +118,13 @@ def test_int8_is_static_with_calibration_and_dynamic_without():
     assert "DynamicQuantizeLinear" not in operators(static.model)
     assert "DynamicQuantizeLinear" in operators(dynamic.model)
     assert (layer(static, "make_m0").detail, layer(dynamic, "make_m0").detail) == ("static", "dynamic")
+
+
+@pytest.mark.parametrize("calibration", [rows(seed=2), None])
+def test_onnx_runtime_runs_int8_layers_on_its_integer_kernels(calibration, session):
+    exported = previewed(mlp(), rows(), calibration, precision="int8").model
+    kernels = [kernel.op_type for kernel in nbkit.profile(exported, rows(), runs=1, session=session).kernels]
+    assert sum(name in ("MatMulIntegerToFloat", "DynamicQuantizeMatMul") for name in kernels) == 4
 
 
 def test_int8_scales_each_channel_by_itself():

@@ -149,6 +149,15 @@ def test_an_output_of_unknown_rank_passes_the_checker(tmp_path):
     onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
 
 
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_source_with_repeated_node_names_gives_a_file_that_loads(optimize, tmp_path):
+    proto = mlp(1).to_proto()
+    for node in proto.graph.node:
+        node.name = "same"
+    export.save(proto, tmp_path / "m.onnx", export.OnnxConfig(optimize=optimize))
+    assert np.array_equal(plain_run(tmp_path / "m.onnx", rows()), plain_run(mlp(1), rows()))
+
+
 def test_random_models_draw_alike_and_sequences_are_compared():
     text = "g (float[n] x) => (seq(float[n]) y) { r = RandomNormalLike(x)  s = Add(x, r)  y = SequenceConstruct(s, x) }"
     assert 0 < previewed(parsed(text), precision="fp16").error < 2e-3

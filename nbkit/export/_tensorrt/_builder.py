@@ -74,7 +74,8 @@ class Builder:
                 # Turing, for one, has neither int4 nor an fp32 matrix multiply. The other GPUs still get their engine.
                 able = {name: target for name, target in targets.items() if name not in self._first_error().upper()}
                 if len(able) in (0, len(targets)):
-                    raise ExportError(f"{self} could not build the engine: {self._first_error()}")
+                    advice = " Raise workspace_mb, or lower the largest shapes." * ("Memory" in self._first_error())
+                    raise ExportError(f"{self} could not build the engine: {self._first_error()}{advice}")
                 targets = able
 
     def _targets(self) -> dict[str, Any]:
@@ -152,7 +153,7 @@ def require_builder() -> Builder:
 
 
 def _start() -> tuple[Builder | None, list[str]]:
-    obstacles = []
+    obstacles: list[str] = []
     for package in PACKAGES:
         try:
             with _LOCK:

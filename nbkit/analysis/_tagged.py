@@ -9,11 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from onnx import GraphProto, NodeProto, inliner
+from onnx import GraphProto, NodeProto
 
 from nbkit.errors import ModelError, RunError
 from nbkit.graph._model import Model
 from nbkit.graph._modules import _module_of
+from nbkit.graph._opset import inlined
 from nbkit.graph._parts import Parts
 from nbkit.graph._walk import subgraphs
 from nbkit.graph._weight import Weight
@@ -50,7 +51,7 @@ class Tagged:
         self.tensor_names: dict[str, str] = {}
         proto = source._parts.constant_skeleton()
         if proto.functions:
-            proto = inliner.inline_local_functions(proto)
+            proto = inlined(proto)
         self._tag_graph(proto.graph, {}, None)
         # The copy is compiled several times. Holding its weights takes no more memory than one compilation does.
         weights = {name: Weight(weight.header, weight.read()) for name, weight in source._parts.weights.items()}

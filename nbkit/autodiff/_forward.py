@@ -14,11 +14,13 @@ from nbkit.graph._model import Model
 from nbkit.graph._modules import MODULE_KEY
 from nbkit.graph._opset import convert_opset, inline_functions
 from nbkit.graph._parts import Parts
-from nbkit.graph._walk import fresh_name, subgraphs
+from nbkit.graph._walk import fresh_name, nested_nodes, reads, subgraphs
 
 _OLDEST_OPSET = 9
 # From here on every reduction takes its axes as an input, and scattering can add.
 _RULES_OPSET = 18
+# Until here, shape inference counts a last window that starts in the padding, though the pool leaves it out.
+_TRUE_POOL_SIZES_OPSET = 22
 
 # Their result does not follow their input's values, or only in steps. A user's rule may say otherwise.
 _FLAT = ("EyeLike", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Sign", "Floor", "Ceil", "Round")
@@ -32,13 +34,16 @@ def forward_graph(model: Model, of: str, weights: Collection[str]) -> ir.Model:
         )
     if model._parts.skeleton.functions:
         model = model._with_parts(inline_functions(model._parts))
+    model = _in_running_order(model)
     nodes = model._parts.skeleton.graph.node
     modules = {
         name: module for node, module in zip(nodes, model._modules.of_nodes, strict=True) for name in node.output
     }
     needed = model.with_outputs([of])._parts
     kept = {name: weight for name, weight in model._parts.weights.items() if name in needed.weights or name in weights}
-    flat = to_ir(convert_opset(Parts(needed.skeleton, kept), max(model.opset, _RULES_OPSET)))
+    drops = any(map(_may_drop_a_window, nested_nodes(needed.skeleton.graph.node)))
+    opset = max(model.opset, _TRUE_POOL_SIZES_OPSET if drops else _RULES_OPSET)
+    flat = to_ir(convert_opset(Parts(needed.skeleton, kept), opset))
     names: set[str] = set()
     module = ""
     # Backwards, so that a node which the opset's conversion has put in joins the module of the one after it.
@@ -47,6 +52,32 @@ def forward_graph(model: Model, of: str, weights: Collection[str]) -> ir.Model:
         node.name = fresh_name(node.name or f"{node.op_type}({node.outputs[0].name})", names)
         names.add(node.name)
     return flat
+
+
+def _in_running_order(model: Model) -> Model:
+    """ORT runs nodes in any order, and graph editors leave them so. Walking back over those would lose gradients."""
+    unwritten = {name for node in model._parts.skeleton.graph.node for name in node.output}
+    for node in model._parts.skeleton.graph.node:
+        if not unwritten.isdisjoint(reads(node)):
+            edited = model._to_ir()
+            try:
+                edited.graph.sort()
+            except ValueError:
+                raise ModelError(
+                    f"the nodes of {model.name!r} depend on each other in a circle. Export it again."
+                ) from None
+            return model._with_ir(edited)
+        unwritten.difference_update(node.output)
+    return model
+
+
+def _may_drop_a_window(node: onnx.NodeProto) -> bool:
+    if not any(each.name == "ceil_mode" and each.i for each in node.attribute):
+        return False
+    lists = {each.name: list(each.ints) for each in node.attribute}
+    kernel = lists.get("kernel_shape", [])
+    strides, after = lists.get("strides", [1] * len(kernel)), lists.get("pads", [0] * 2 * len(kernel))[len(kernel) :]
+    return any(stride + pad > size for size, stride, pad in zip(kernel, strides, after, strict=False))
 
 
 def varying_inputs(node: ir.Node) -> Sequence[ir.Value | None]:

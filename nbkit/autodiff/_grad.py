@@ -60,10 +60,10 @@ def grad(
         raise ArgumentError(f"of={of!r} must be a float tensor, but is {found}. Name a loss, or the logits.")
 
     op = Backward(graph, shapes, active)
-    grads = _backpropagate(op, list(graph), {output: _seed(op, output)})
+    signature = _signature(model, output, declared)
+    grads = _backpropagate(op, list(graph), {output: _seed(op, output, signature)})
     op._begin(None)
     results = {f"{source.name}.grad": grads.get(source) or op._zeros_like(source) for source in sources}
-    signature = _signature(model, output, declared)
     return model._with_ir(finish(flat, model, op, results, signature, sources if weights_as_inputs else ()))
 
 
@@ -114,13 +114,16 @@ def _apply_rule(op: Backward, node: ir.Node, grads: Mapping[ir.Value, Tensor]) -
     return [(value, terms[index]) for index, value in wanted.items()]
 
 
-def _seed(op: Backward, output: Tensor) -> Tensor:
+def _seed(op: Backward, output: Tensor, signature: Sequence[Dim | None] | None) -> Tensor:
     if output.shape is not None and len(output.shape) == 0:
         return op.Constant(value=ir.tensor(1.0, output.dtype))
     op._free(f"{output.name}.grad")
     seed = op._claim(ir.Value(name=f"{output.name}.grad", type=output.type, shape=output.shape))
     op._graph.inputs.append(seed)
-    return seed
+    if signature is not None and None not in signature:
+        return seed
+    # The signature cannot hold this seed to its size, and the rules would broadcast one that is too small.
+    return op.Reshape(seed, op.shape_of(output), allowzero=1)
 
 
 def _signature(model: Model, output: ir.Value, declared: Sequence[Dim] | None) -> list[Dim | None] | None:
@@ -147,7 +150,11 @@ def _checked_names(model: Model, of: str, wrt: str | Iterable[str] | None) -> li
         )
     dtypes = {name: weight.dtype for name, weight in model._parts.weights.items()}
     known = {**dtypes, **{spec.name: spec.dtype for spec in model.inputs if spec.kind == "tensor"}}
-    names = list(model._trainable if wrt is None else [wrt] if isinstance(wrt, str) else dict.fromkeys(wrt))
+    given = model._trainable if wrt is None else wrt
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if odd := [type(name).__name__ for name in names if not isinstance(name, str)]:
+        raise ArgumentTypeError(f"wrt takes the names of weights or inputs, but was given a {odd[0]}.")
+    names = list(dict.fromkeys(names))
     if not names:
         reason = "the model has no trainable weight" if wrt is None else "wrt is empty"
         raise ArgumentError(f"there is nothing to differentiate by: {reason}. Name weights or float inputs in wrt.")

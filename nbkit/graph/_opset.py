@@ -3,7 +3,7 @@
 import onnx
 import onnx.inliner
 import onnx.version_converter
-from onnx import ModelProto, helper
+from onnx import ModelProto, NodeProto, helper
 
 from nbkit.errors import ModelError
 from nbkit.graph._parts import Parts
@@ -15,7 +15,24 @@ def inline_functions(parts: Parts) -> Parts:
     """The model with each call of one of its own functions replaced by the function's body."""
     if not parts.skeleton.functions:
         return parts
-    return _from_outline(onnx.inliner.inline_local_functions(parts.outline()), parts)
+    return _from_outline(inlined(parts.outline()), parts)
+
+
+def inlined(proto: ModelProto) -> ModelProto:
+    """Changes `proto`. ONNX's inliner skips a function of another opset, even where its operators are the same."""
+    versions = {entry.domain: entry.version for entry in proto.opset_import}
+    for function in proto.functions:
+        for entry in function.opset_import:
+            wanted = versions.get(entry.domain, entry.version)
+            nodes = (node for node in nested_nodes(function.node) if node.domain == entry.domain)
+            if all(_defined_in(node, entry.version) == _defined_in(node, wanted) for node in nodes):
+                entry.version = wanted
+    return onnx.inliner.inline_local_functions(proto)
+
+
+def _defined_in(node: NodeProto, opset: int) -> int | None:
+    known = onnx.defs.has(node.op_type, opset, node.domain)
+    return onnx.defs.get_schema(node.op_type, opset, node.domain).since_version if known else None
 
 
 def convert_opset(parts: Parts, opset: int) -> Parts:

@@ -219,3 +219,33 @@ def test_bad_names_are_refused(options, message):
 def test_opset_before_9_is_refused():
     with pytest.raises(NbkitError, match="opset 9 or later"):
         nbkit.grad(parse("float[2] x", "y = Neg(x)", opset=8), of="y", wrt="x")
+
+
+@pytest.mark.parametrize("opset", [11, 20])
+def test_nodes_that_the_file_lists_out_of_order_pass_their_gradients_on(session, opset):
+    proto = parse("float[n,2] x", "y = Mul(a, b) b = Sin(a) a = Tanh(x)", opset=opset)
+    found = session.run(nbkit.grad(proto, of="y", wrt="x"), {"x": X, "y.grad": np.ones_like(X)})["x.grad"]
+    a = np.tanh(X)
+    assert_allclose(found, (np.sin(a) + a * np.cos(a)) * (1 - a * a), atol=1e-6)
+
+
+def test_nodes_in_a_circle_are_refused():
+    with pytest.raises(NbkitError, match="in a circle"):
+        nbkit.grad(parse("float[n,2] x", "y = Add(x, a) a = Neg(y)"), of="y", wrt="x")
+
+
+def test_a_seed_that_is_too_small_is_not_broadcast(session):
+    gradient = nbkit.grad(parse("float[n,2] x", "c = Concat<axis=0>(x, x) y = Tanh(c)"), of="y", wrt="x")
+    with pytest.raises(NbkitError, match="shape"):
+        session.run(gradient, {"x": X, "y.grad": X[:1]})
+
+
+@pytest.mark.parametrize("wrt", [5, [["first"]]])
+def test_wrt_that_is_not_names_is_explained(mlp, wrt):
+    with pytest.raises(NbkitError, match="wrt takes the names"):
+        nbkit.grad(mlp, wrt=wrt)
+
+
+def test_a_function_written_for_an_older_opset_is_inlined():
+    function = '<domain: "local", opset_import: ["": 18]> f (a) => (b) { b = Tanh(a) }'
+    check("float[2,3] x", "y = local.f(x)", functions=function)

@@ -180,6 +180,19 @@ def test_windows_of_any_geometry(operator, data):
         check_gradient(proto, arrays, "y", list(arrays))
 
 
+@pytest.mark.parametrize("opset", [11, 20])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        "MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>",
+        "AveragePool<kernel_shape=[2,3], strides=[2,2], pads=[1,0,1,0], ceil_mode=1, count_include_pad=1>",
+        "MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>",
+    ],
+)
+def test_a_last_window_that_starts_in_the_padding_is_not_counted(pool, opset):
+    check("float[1,1,5,6] x", f"p = {pool}(x) y = ReduceMean<keepdims=0>(p)", opset=opset)
+
+
 def test_large_embedding_sums_the_rows_that_repeat(session, rng):
     table, ids = np.zeros((40_000, 32), np.float32), rng.integers(-20, 20, (8, 64))
     gradient = nbkit.grad(

@@ -63,6 +63,8 @@ class GroupOptimizer(_html.Result):
         """
         sources = _checked_sources(params, grads, reduce)
         lr = check_number("The learning rate", lr)
+        if not isinstance(named_lrs, Mapping | None):
+            raise ArgumentTypeError(f"named_lrs must be a dict of rates by name, but is {named_lrs!r}.")
         rates = [resolve_rate(group, lr, named_lrs or {}) for group in self.groups]
         updates = [
             update
@@ -142,7 +144,7 @@ def _checked_sources(params: Arrays, grads: Iterable[Arrays], reduce: str) -> li
         raise ArgumentError(f"reduce must be 'sum' or 'mean', but is {reduce!r}.")
     if isinstance(grads, Mapping):
         raise ArgumentTypeError("step_multi takes a list of gradient dicts, but was given one dict. Use step for that.")
-    sources = list(grads)
+    sources = list(grads) if isinstance(grads, Iterable) else [grads]
     if not sources:
         raise ArgumentError("step_multi needs at least one dict of gradients, but was given none.")
     for mapping in (params, *sources):
@@ -184,7 +186,8 @@ def _checked_grad(name: str, grad: Array, param: Array) -> Array:
 
 def _total(param: Array, terms: Sequence[Array]) -> Array:
     first, *rest = terms
-    if not rest and not np.may_share_memory(first, param):
+    # A float64 gradient is narrowed here, so that the check sees a value that overflows the parameter's type.
+    if not rest and first.itemsize <= _state.working_dtype(param).itemsize and not np.may_share_memory(first, param):
         return first
     with _state.on_device_of(param), np.errstate(all="ignore"):
         total = first.astype(_state.working_dtype(param))
@@ -196,7 +199,9 @@ def _total(param: Array, terms: Sequence[Array]) -> Array:
 def _refuse_shared(updates: Sequence[Update]) -> None:
     owners: dict[int, str] = {}
     for update in updates:
-        if (owner := owners.setdefault(id(update.param), update.name)) != update.name:
+        # By address, since PyTorch's tied weights come as two arrays on one memory, and a transposed view is one too.
+        address = update.param.data.ptr if is_cupy(update.param) else update.param.ctypes.data
+        if (owner := owners.setdefault(address, update.name)) != update.name:
             raise ArgumentError(
                 f"Parameters {owner!r} and {update.name!r} are the same array, which would be updated twice. "
                 "Keep one name, and give it the sum of both gradients."

@@ -254,3 +254,27 @@ def test_table_shows_names_as_text():
     assert "&lt;i&gt;" in html
     assert "<b>w" not in html
     assert "× 20" in html
+
+
+def test_two_views_of_one_array_are_not_updated_twice():
+    tied = np.ones((2, 3), np.float32)
+    params = {"embedding": tied, "head": tied.T}
+    with pytest.raises(NbkitError, match="'embedding' and 'head' are the same array"):
+        GroupOptimizer([Group(params, SGD())]).step(1.0, params, copy.deepcopy(params))
+    assert_array_equal(tied, 1)
+
+
+def test_a_float64_gradient_past_float32s_range_changes_nothing():
+    params = arrays(w=[1, 2])
+    opt = GroupOptimizer([Group(params, Adam())], clip=optim.ClipByGlobalNorm(1.0))
+    with pytest.raises(NonFiniteError, match="'w'"):
+        opt.step(1.0, params, {"w": np.array([1e60, 1])})
+    assert_array_equal(params["w"], [1, 2])
+
+
+def test_rates_and_gradients_that_are_not_dicts_are_explained():
+    opt = GroupOptimizer([Group(["w"], SGD(), lr="head")])
+    with pytest.raises(NbkitError, match="named_lrs must be a dict"):
+        opt.step(1.0, arrays(w=0), arrays(w=1), named_lrs=0.1)
+    with pytest.raises(NbkitError, match="one is a NoneType"):
+        opt.step_multi(1.0, arrays(w=0), None)

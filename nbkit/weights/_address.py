@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
-from urllib.parse import urlsplit
 
 from nbkit.display._text import list_names, suggest
 from nbkit.errors import ArgumentError, ArgumentTypeError, MissingFileError
@@ -30,7 +29,9 @@ def parse_address(address: Address) -> Path | str:
     if text.startswith("file://"):
         from urllib.request import url2pathname
 
-        return local_path(url2pathname(urlsplit(text).path))
+        # As fsspec reads it: `file://runs/w.zarr` is a relative path, and `#` and `?` are part of a name.
+        rest = re.sub(r"^file://(localhost(?=/))?", "", text)
+        return local_path(url2pathname(rest.replace("#", "%23").replace("?", "%3F")))
     return text.rstrip("/") if _URL.match(text) else local_path(text)
 
 

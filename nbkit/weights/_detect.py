@@ -18,6 +18,7 @@ from nbkit.weights._zip import ZipTree
 # Where a save to a URL puts the new store first.
 STAGING = re.compile(r"__staged-[0-9a-f]{8}")
 
+_SHARD = re.compile(r"-\d+-of-0*(?!1\.)[1-9]\d*\.safetensors$")
 _MAX_TOP_FOLDERS = 16
 _EXPECTED = "Expected a Zarr store, a safetensors file or an .npz file."
 _PICKLE = (
@@ -99,7 +100,13 @@ def _from_folder(tree: Tree, label: str) -> Reader:
         return ForeignReader(tree, label)
     names = contents(tree)
     for suffix in (INDEX_SUFFIX, ".safetensors"):
-        if len(found := [name for name in names if name.endswith(suffix)]) == 1:
+        found = [name for name in names if name.endswith(suffix)]
+        if found and all(map(_SHARD.search, found)):
+            raise WeightsError(
+                f"'{label}' holds the shards {list_names(found)}, but not the model{INDEX_SUFFIX} that lists "
+                "them all. Download that too, or give one shard's path to load it alone."
+            )
+        if len(found) == 1:
             return SafetensorsReader(tree, label, found[0])
         if found:
             raise WeightsError(f"'{label}' holds {list_names(found)}. Give the path of the one to load.")

@@ -13,16 +13,17 @@ from nbkit.weights._zip import READ_ERRORS, ZipTree
 _ADVICE = "Choose another path, or remove it yourself."
 
 
-def require_local_store(label: str, target: Path) -> None:
+def require_local_store(label: str, has_graph: bool, target: Path) -> None:
     with suppress(FileNotFoundError):
         if Path.cwd().is_relative_to(target):
             raise FileError(f"cannot replace '{label}': it holds the working folder. Give a name such as 'w.zarr'.")
     if not (target.is_dir() or target.is_file()):
         raise FileError(f"cannot replace '{label}': it is not a file or a folder. Choose another path.")
-    require_store(LocalTree(str(target)), label)
+    require_store(LocalTree(str(target)), label, has_graph)
 
 
-def require_store(tree: Tree, label: str) -> None:
+def require_store(tree: Tree, label: str, has_graph: bool) -> None:
+    """`has_graph` is of the new store."""
     refusal = f"'{label}' is not a weight store that nbkit can replace, so it was left as it is."
     try:
         if not is_folder(tree):
@@ -36,6 +37,11 @@ def require_store(tree: Tree, label: str) -> None:
         raise FileError(f"{refusal} {_ADVICE} Reading it gave: {error}") from error
     if body is None:
         raise FileError(f"{refusal} {_ADVICE}")
+    if "graph" in body and not has_graph:
+        raise FileError(
+            f"'{label}' was left as it is, because it holds a model, whose graph would be lost. Save the model there "
+            "with model.with_weights(weights).save(path), or choose another path."
+        )
     # An unfinished upload has the arrays of two saves. It was checked when it began.
     if arrays is tree:
         entries = [*body["tensors"], body.get("graph")] if isinstance(body.get("tensors"), list) else []

@@ -84,13 +84,13 @@ def save_store(
             _read_back(tree, label, manifest, document, tracker)
 
     if isinstance(place, Path):
-        with replacing_tree(place, partial(require_local_store, label)) as scratch:
+        with replacing_tree(place, partial(require_local_store, label, graph is not None)) as scratch:
             write(scratch)
         return place
     target = RemoteTree.at(place, options)
     with explain_os_errors("write", label), tempfile.TemporaryDirectory() as folder:
         if target.exists():
-            require_store(target, label)
+            require_store(target, label, graph is not None)
             require_same_kind(target, zipped, label)
         write(scratch := Path(folder, "store"))
         upload(scratch, target, progress)

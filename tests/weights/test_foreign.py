@@ -213,3 +213,12 @@ def test_a_file_of_another_kind_is_explained(tmp_path, name, data, message):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(errors.WeightsError, match=message):
         nbkit.load_weights(tmp_path / name)
+
+
+def test_a_folder_with_one_shard_of_two_is_not_taken_for_the_whole(tmp_path):
+    save_file(WEIGHTS, shard := tmp_path / "model-00001-of-00002.safetensors")
+    with pytest.raises(errors.WeightsError, match=r"not the model\.safetensors\.index\.json"):
+        nbkit.load_weights(tmp_path)
+    assert nbkit.load_weights(shard).keys() == WEIGHTS.keys()
+    shard.rename(tmp_path / "model-00001-of-00001.safetensors")
+    assert nbkit.load_weights(tmp_path).keys() == WEIGHTS.keys()

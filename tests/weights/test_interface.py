@@ -181,3 +181,10 @@ def test_memory_beyond_the_arrays_stays_small(tmp_path):
     # A copy of the largest tensor, which is transposed, would alone take 100 MB.
     assert len(peaks) == 6
     assert max(peaks) < 90e6
+
+
+def test_a_file_url_loses_no_part_of_its_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    nbkit.save_weights(f"file://{tmp_path}/run#1.zarr", {})
+    nbkit.save_weights(f"file://runs{tmp_path}/w.zarr", {})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["run#1.zarr", "runs"]

@@ -14,6 +14,7 @@ import nbkit
 from nbkit import errors
 from nbkit.files import _system
 from nbkit.weights import _chunks
+from tests.models import parsed
 from tests.weights.arrays import EXACT_FORMATS, FORMATS, number_of, numbered
 
 ROOT = Path(__file__).parents[2]
@@ -224,3 +225,12 @@ def test_a_reader_beside_two_writing_processes_that_are_then_killed_sees_only_wh
     assert saved(path) > 0
     nbkit.save_weights(path, numbered(0), format=format)
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", ["m.zarr", "m.zip"])
+def test_weights_alone_do_not_replace_a_models_only_graph(tmp_path, name):
+    model = parsed("g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { y = Mul(x, w) }")
+    path = model.save(tmp_path / name)
+    with pytest.raises(errors.FileError, match="graph would be lost"):
+        nbkit.save_weights(path, {"w": np.zeros(2, np.float32)})
+    assert nbkit.load_model(path).weights["w"].tolist() == [1, 2]

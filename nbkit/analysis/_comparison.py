@@ -88,6 +88,8 @@ class Comparison(html.Result):
     def __repr__(self) -> str:
         inputs = " on example inputs" * self.used_example_inputs
         verdict = f"they part at {self.first_divergence!r}" if self._first else f"all within {self.tolerance:g}"
+        if not (self.outputs or self.tensors):
+            verdict = "nothing in common"
         return (
             f"<Comparison of {self.model_names[0]!r} and {self.model_names[1]!r}{inputs}: "
             f"{plural(len(self.outputs), 'output')} and {plural(len(self.tensors), 'tensor')} measured, {verdict}>"

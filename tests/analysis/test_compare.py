@@ -99,3 +99,8 @@ def test_random_operators_draw_alike_in_both():
 def test_a_bad_tolerance_is_refused(tolerance):
     with pytest.raises(ArgumentError, match="tolerance must be"):
         nbkit.compare(stack(), stack(), tolerance=tolerance)
+
+
+def test_models_with_nothing_in_common_are_not_called_alike():
+    other = parsed("g (float[n, 4] x) => (float[n, 4] p, float[n, 4] q) { p = Neg(x) q = Abs(x) }")
+    assert "nothing in common" in repr(nbkit.compare(parsed(SIMPLE), other))

@@ -24,13 +24,17 @@ _COMMANDS = (
 _INTERRUPTED = 130
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="nbkit", description="A Jupyter workbench for ONNX models.")
     parser.add_argument("--version", action="version", version=f"nbkit {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in _COMMANDS:
         import_module(f"nbkit.cli._{name}").add_to(commands)
-    arguments = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
     try:
         return int(arguments.run(arguments) or 0)
     except NbkitError as error:

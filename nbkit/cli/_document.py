@@ -1,6 +1,6 @@
 """The report that `nbkit report` and `nbkit demo` write: one card for each thing that nbkit can say of a model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from markupsafe import Markup
@@ -15,6 +15,8 @@ from nbkit.files._replace import replacing
 from nbkit.graph._model import Model
 from nbkit.runtime._session import Session
 
+_RUNS = 5
+
 
 class Report:
     def __init__(self, path: str) -> None:
@@ -24,12 +26,26 @@ class Report:
         self._cards: list[Markup] = []
         self._failed = False
 
-    def add_model(self, model: Model, session: Session, inputs: Mapping[str, Any] | None) -> None:
-        self.add("Model", lambda: model)
+    def add_model(
+        self, model: Model, session: Session, inputs: Mapping[str, Any] | None, skip: Collection[str] = ()
+    ) -> None:
         # Inputs that do not fit would fail every step, so they end the command here.
-        session.run(model, model.example_inputs() if inputs is None else inputs)
-        self.add("Profile", lambda: nbkit.profile(model, inputs, session=session))
-        self.add("Session", lambda: session)
+        for _ in range(_RUNS):
+            session.run(model, model.example_inputs() if inputs is None else inputs)
+        numeric = (name for name, weight in model._parts.weights.items() if weight.dtype.kind != "O")
+        int8 = nbkit.export.OnnxConfig(precision="int8")
+        steps: dict[str, Callable[[], html.Result]] = {
+            "model": lambda: model,
+            "profile": lambda: nbkit.profile(model, inputs, session=session),
+            "trace": lambda: nbkit.trace(model, inputs, session=session),
+            "weights": lambda: nbkit.preview_formats({name: model.weights[name] for name in numeric}),
+            "export": lambda: nbkit.export.preview(model, int8, inputs, session=session),
+            "devices": lambda: nbkit.measure_bandwidth(),
+            "session": lambda: session,
+        }
+        for step, job in steps.items():
+            if step not in skip:
+                self.add(step, job)
 
     def add(self, step: str, job: Callable[[], html.Result]) -> None:
         """A step that fails says so on its card, and the others still run."""
@@ -37,11 +53,11 @@ class Report:
             result = job()
         except NbkitError as error:
             self._failed = True
-            self._cards.append(html.card(step, html.note(str(error), "error")))
-            say(f"{step:<10} failed: {error}")
+            self._cards.append(html.card(step.capitalize(), html.note(str(error), "error")))
+            say(f"{step:<9} failed: {error}")
         else:
             self._cards.append(result._html())
-            say(f"{step:<10} {repr(result).strip('<>')}")
+            say(f"{step:<9} {repr(result).removeprefix('<').removesuffix('>')}")
 
     def write(self, title: str) -> int:
         """Returns the command's exit status."""

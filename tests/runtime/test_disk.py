@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import nbkit
+from nbkit.backends._ort import ort
 from nbkit.runtime import _disk
 from tests.models import linear, linear_proto, proto
 from tests.real_models import MINILM, PIPER, exported
@@ -86,7 +87,9 @@ def test_weights_of_odd_sizes_and_in_subgraphs_come_back_from_the_folder(tmp_pat
     graph = source.graph.node[-2].attribute[0].g if nested else source.graph
     graph.initializer.append(linear_proto().graph.initializer[0])
     expected = session.run(source, X)["y"].tolist()
-    assert [run_afresh(source, tmp_path) for _ in range(2)] == [(expected, False), (expected, True)]
+    # ORT 1.26 writes a subgraph's weights twice, and then refuses its own file.
+    kept = not (nested and ort.__version__.startswith("1.26."))
+    assert [run_afresh(source, tmp_path) for _ in range(2)] == [(expected, False), (expected, kept)]
 
 
 def test_the_folder_is_bounded_and_other_files_in_it_are_left(tmp_path):

@@ -3,11 +3,18 @@
 import argparse
 import dataclasses
 import inspect
+import re
 import types
 import typing
 
 import nbkit
 from nbkit.cli._main import build_parser
+
+# Users get these from a function, so their constructors are not part of the API.
+MADE_BY_NBKIT = {
+    *("DepthMap", "FormatPreview", "GroupStep", "History", "Layer", "Model", "Preview", "Progress"),
+    *("TensorInfo", "TextData", "Transfer", "Verification", "WeightStore"),
+}
 
 
 def signature(function):
@@ -27,8 +34,10 @@ def ours(thing):
 
 def members(name, kind):
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    found = {member: value for base in reversed(kind.__mro__) if ours(base) for member, value in vars(base).items()}
-    for member in sorted({*fields, *found}):
+    bases = list(filter(ours, reversed(kind.__mro__)))
+    found = {member: value for base in bases for member, value in vars(base).items()}
+    assigned = re.findall(r"self\.(\w+)(?:: [^=\n]+)? = ", "".join(map(inspect.getsource, bases)))
+    for member in sorted({*fields, *found, *assigned}):
         if not member.startswith("_"):
             value = found.get(member)
             yield f"{name}.{member}{signature(value) if inspect.isfunction(value) else ''}"
@@ -70,7 +79,8 @@ def describe():
         elif issubclass(value, Exception):
             yield f"{name}: {', '.join(base.__name__ for base in value.__bases__)}"
         else:
-            yield name + (signature(value.__init__) if inspect.isfunction(value.__init__) and ours(value) else "")
+            made_by_users = value.__name__ not in MADE_BY_NBKIT and not getattr(value, "_is_protocol", False)
+            yield name + (signature(value.__init__) if made_by_users else "")
             yield from members(name, value)
             methods = (each.fget if isinstance(each, property) else each for each in vars(value).values())
             public_methods = (each for each in methods if inspect.isfunction(each) and each.__name__[0] != "_")

@@ -19,6 +19,8 @@ from nbkit.files._stamp import FileStamp
 
 # Shape inference reads the values of small tensors, such as a Reshape's target, so those stay inside the graph.
 INLINE_BYTES = 1024
+# It reads a Split's sizes too, of which an unrolled loop has one for each step.
+_INLINE_SIZES_BYTES = 1 << 18
 
 _DATA_FIELDS = (
     *("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data", "string_data"),
@@ -138,7 +140,9 @@ class Weight:
     @property
     def is_small(self) -> bool:
         """Whether it stays inside the graph where the others are handed over apart."""
-        return self.nbytes <= INLINE_BYTES or self.header.data_type == TensorProto.STRING
+        sizes = self.header.data_type == TensorProto.INT64 and len(self.shape) == 1
+        limit = _INLINE_SIZES_BYTES if sizes else INLINE_BYTES
+        return self.nbytes <= limit or self.header.data_type == TensorProto.STRING
 
     @cached_property
     def identity(self) -> str:

@@ -6,7 +6,7 @@ import pytest
 
 import nbkit
 from nbkit.backends._ort import ort
-from tests.models import linear, linear_proto
+from tests.models import linear, linear_proto, parsed
 
 X = {"x": np.ones((1, 32), np.float32)}
 either_way = pytest.mark.parametrize("external", [False, True])
@@ -90,3 +90,11 @@ def test_a_write_that_does_not_read_back_is_not_kept(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="does not read back"):
         linear().save(tmp_path / "m.onnx")
     assert not (tmp_path / "m.onnx").exists()
+
+
+def test_a_split_into_hundreds_of_parts_runs_and_survives_external_data(session, tmp_path):
+    parts = ", ".join(f"part{index}" for index in range(200))
+    text = f"g (float[200] x) => (y) {{ {parts} = Split(x, sizes) y = Add(part199, w) }}"
+    model = parsed(text, sizes=np.ones(200, np.int64), w=np.zeros(999, np.float32))
+    for source in (model, model.save(tmp_path / "m.onnx", external_data=True)):
+        assert session.run_simple(source, np.arange(200))[0] == 199

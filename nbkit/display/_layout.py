@@ -49,7 +49,10 @@ def lay_out(widths: Sequence[float], edges: Sequence[tuple[int, int]]) -> Layout
     for sweep in range(_SWEEPS):
         ordered, neighbours = (reversed(rows), below) if sweep % 2 else (iter(rows), above)
         for row in ordered:
-            wanted = {slot: fmean(x[near] for near in neighbours[slot] or [slot]) for slot in row}
+            wanted = {}
+            for slot in row:
+                near = list(neighbours[slot] or [slot])
+                wanted[slot] = fmean([x[each] for each in near], [_weight(sizes[each]) for each in near])
             row.sort(key=wanted.__getitem__)
             x.update(zip(row, _spread([wanted[slot] for slot in row], [sizes[slot] for slot in row]), strict=True))
     left = min((x[slot] - size / 2 for slot, size in sizes.items()), default=0)
@@ -77,10 +80,17 @@ def _rows(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:
 def _spread(wanted: Sequence[float], sizes: Sequence[float]) -> list[float]:
     """The centres nearest to `wanted` that keep their order and do not overlap: those that collide move as one."""
     offsets = [end - size / 2 for end, size in zip(accumulate(size + GAP for size in sizes), sizes, strict=True)]
-    pools: list[list[float]] = []
-    for centre, offset in zip(wanted, offsets, strict=True):
-        pools.append([centre - offset])
-        while len(pools) > 1 and fmean(pools[-2]) > fmean(pools[-1]):
-            pools[-2:] = [pools[-2] + pools[-1]]
-    shifts = (shift for pool in pools for shift in [fmean(pool)] * len(pool))
+    pools: list[tuple[float, float, int]] = []
+    for centre, offset, size in zip(wanted, offsets, sizes, strict=True):
+        shift, weight, count = centre - offset, _weight(size), 1
+        while pools and pools[-1][0] > shift:
+            other, heavy, more = pools.pop()
+            shift, weight, count = fmean([shift, other], [weight, heavy]), weight + heavy, count + more
+        pools.append((shift, weight, count))
+    shifts = (shift for shift, _, count in pools for _ in range(count))
     return [shift + offset for shift, offset in zip(shifts, offsets, strict=True)]
+
+
+def _weight(size: float) -> float:
+    """Lanes give way to boxes, so that a chain of boxes stays straight."""
+    return 1.0 if size else 0.002

@@ -137,7 +137,9 @@ class Explorer:
         self._diagram.show(self._svg, spots)
         count = plural(len(outline.positions[self._module]), "node")
         paging = f", page {self._page + 1:,} of {pages:,}" * (pages > 1)
-        controls.show(self._title, Markup("<b>{}</b> {}").format(shorten(name, 44), count + paging))
+        controls.show(
+            self._title, Markup("<b>{}</b> {}").format(shorten(name, 44), count + (paging or ", constants aside"))
+        )
         for button, end in ((self._previous, 0), (self._next, pages - 1)):
             button.disabled = self._page == end
             controls.set_visible(button, pages > 1)

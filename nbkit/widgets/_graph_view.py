@@ -1,6 +1,7 @@
 """What the Model tab shows of an outline and of what has been measured: the tree, a module's diagram, one node."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
@@ -96,18 +97,16 @@ class GraphView:
         sides = [list(dict.fromkeys(pair[end] for pair in passed if isinstance(pair[end], str))) for end in (0, 1)]
         ports = [str(name) for side in sides for name in side[:MAX_PORTS]]
         index: dict[int | str, int] = {key: at for at, key in enumerate([*range(len(parts)), *ports])}
-        gives: dict[int, dict[str, None]] = {at: {} for at in index.values()}
+        gives: defaultdict[int, list[str]] = defaultdict(list)
         arrows = []
         for (source, target), names in passed.items():
             if source in index and target in index:
-                gives[index[source]].update(dict.fromkeys(map(self._edge_label, names)))
-                arrows.append(Arrow(index[source], index[target], ", ".join(names)))
+                gives[index[source]] += names
+                tips = (f"{name} {format_shape(self._shapes.get(name))}" for name in names)
+                arrows.append(Arrow(index[source], index[target], ", ".join(tips)))
         boxes = [self._box(module, *each) for each in zip(parts, self._heats(parts, colour), strict=True)]
         boxes += [Box(self._port_label(name), "port", name) for name in ports]
-        labels = [list(filter(None, gives[at])) for at in range(len(boxes))]
-        boxes = [
-            box._replace(gives=" …".join([*each[:1], ""][: len(each)])) for box, each in zip(boxes, labels, strict=True)
-        ]
+        boxes = [box._replace(gives=self._edge_label(gives[at])) for at, box in enumerate(boxes)]
         return boxes, arrows, sum(map(len, sides)) - len(ports)
 
     def node(self, position: int) -> Markup:
@@ -164,10 +163,14 @@ class GraphView:
             return name
         return model._modules.of_nodes[outline.writers[name]] or name
 
-    def _edge_label(self, name: str) -> str:
-        if (shape := self._shapes.get(name)) is None:
+    def _edge_label(self, names: Sequence[str]) -> str:
+        """The shape of the largest of these tensors, unless no size of it is known."""
+        shapes = [shape for name in names if (shape := self._shapes.get(name)) is not None]
+        sizes = [[dim if isinstance(dim, int) else 0 for dim in shape] for shape in shapes]
+        if not (known := [at for at, shape in enumerate(shapes) if any(sizes[at]) or not shape]):
             return ""
-        return "×".join(str(dim) if isinstance(dim, int) else "?" for dim in shape) or "scalar"
+        largest = shapes[max(known, key=lambda at: math.prod(filter(None, sizes[at])))]
+        return "×".join(str(dim) if isinstance(dim, int) else "?" for dim in largest) or "scalar"
 
     def _is_constant(self, position: int) -> bool:
         return bool(self.outline.nodes[position].op_type == "Constant")

@@ -12,6 +12,7 @@ from markupsafe import Markup
 from nbkit.analysis._profiling import profile
 from nbkit.analysis._trace import trace
 from nbkit.display import _html as html
+from nbkit.display._progress import Tracker
 from nbkit.display._text import list_names
 from nbkit.errors import ArgumentError, NbkitError
 from nbkit.graph._example_shapes import choose_dims, dim_keys
@@ -61,7 +62,8 @@ class ModelPanel(Panel):
         return [self._explorer.widget]
 
     def _refresh(self) -> None:
-        self._view = None
+        with self._drawing:
+            self._view = None
         signature, count = signature_table(self.model), len(self.model.inputs) + len(self.model.outputs)
         folded = html.folded(f"{count:,} inputs and outputs", signature)
         controls.show(self._summary, headline(self.model), folded if count > _SIGNATURE_ROWS else signature)
@@ -73,8 +75,7 @@ class ModelPanel(Panel):
         for spec in model.inputs if inputs else ():
             sizes = zip(dim_keys(spec), getattr((inputs or {}).get(spec.name), "shape", ()), strict=False)
             dims.update({key: size for key, size in sizes if isinstance(key, str)})
-        if not self._workspace.inputs_file:
-            self._given.value = ", ".join(f"{name}={size}" for name, size in dims.items())
+        self._given.value = self._workspace.inputs_file or ", ".join(f"{name}={size}" for name, size in dims.items())
         shapes = {spec.name: [dims[k] if isinstance(k, str) else k for k in dim_keys(spec)] for spec in model.inputs}
         self._outline = Outline(model)
         self._inferred = self._outline.inferred_shapes(shapes)
@@ -110,7 +111,14 @@ class ModelPanel(Panel):
         if not (source := self._source.value.strip()):
             raise ArgumentError("type a model's path or hf:// address first.")
         code = self._workspace.code(f"model = nbkit.load_model({source!r})", model=False, session=False, inputs=False)
-        self._start("Opening", lambda _: load_model(source), lambda model: self._turn_to(model, source), code)
+
+        def read(progress: Report) -> Model:
+            with Tracker(progress, "Opening", None) as tracker:
+                model = load_model(source)
+                tracker.advance()  # A download cannot be broken off, but after Stop its model is not taken.
+            return model
+
+        self._start("Opening", read, lambda model: self._turn_to(model, source), code)
 
     def _upload_model(self, name: str, content: bytes) -> None:
         self._clear_message()
@@ -149,7 +157,6 @@ class ModelPanel(Panel):
             return inputs
 
         def done(inputs: Mapping[str, Any]) -> None:
-            self._given.value = file or self._given.value
             self._workspace.set_inputs(inputs, line, file=file)
             origin = f"{list_names(inputs)} from {file}" if file else "random example inputs of these sizes"
             self._say(f"Using {origin}.")

@@ -158,6 +158,7 @@ class Panel(Frame):
         self._drawing = threading.RLock()
         self._jobs = Jobs(self._set_busy)
         self._header, self._message, self._output, self._code_view = (controls.view() for _ in range(4))
+        self._output.add_class("nbk-output")
         styles = [self._styles()] if alone else []
         above = [*styles, self._header, *self._build()]
         self.children = [*above, self._jobs.widget, self._message, self._output, *self._below(), self._code_view]
@@ -182,9 +183,13 @@ class Panel(Frame):
     def _start(self, label: str, work: Callable[[Report], T], done: Callable[[T], object], code: str) -> None:
         """Run `work(progress)` as a job. What it returns becomes `result` and goes to `done`, which draws it."""
 
+        model = self.model
+
         def job(progress: Report) -> None:
             with self._showing_errors():
                 result = work(progress)
+                if self.model is not model:
+                    self._say("Another tab changed the model meanwhile. This result is of the one before.", "warning")
                 self._finish(result, code)
                 done(result)
 

@@ -69,6 +69,7 @@ class SessionPanel(Panel):
             session._caption(),
             html.table(_COLUMNS, rows) if rows else html.note("No model is compiled yet. Run or load one."),
             _history_chart(session.history[-_RUNS_DRAWN:]) if session.history else "",
+            "" if session.config.enable_profiling else html.caption("With enable_profiling=True, each run is drawn."),
         )
 
     _opened = _refresh

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from nbkit.display import _html as html
 from nbkit.display._text import list_names, suggest
-from nbkit.errors import ArgumentError
+from nbkit.errors import ArgumentError, RunError
 from nbkit.graph._sources import Source
 from nbkit.runtime._session import Session
 from nbkit.widgets import _controls as controls
@@ -17,11 +17,12 @@ from nbkit.widgets._model import ModelPanel
 from nbkit.widgets._panel import Frame, Panel
 from nbkit.widgets._profile import ProfilePanel
 from nbkit.widgets._session import SessionPanel
+from nbkit.widgets._training import TrainingPanel
 from nbkit.widgets._transfer import TransferPanel
 from nbkit.widgets._weights import WeightsPanel
 from nbkit.widgets._workspace import Workspace
 
-_KINDS = (ModelPanel, SessionPanel, ProfilePanel, WeightsPanel, ExportPanel, TransferPanel)
+_KINDS = (ModelPanel, SessionPanel, ProfilePanel, WeightsPanel, TrainingPanel, ExportPanel, TransferPanel)
 _TITLES = [kind._title for kind in _KINDS]
 
 
@@ -54,6 +55,8 @@ class Workbench(Frame):
         """Open a tab, such as "Profile", and return its panel, which has `result`, `code` and `error`."""
         if title not in _TITLES:
             raise ArgumentError(f"there is no tab {title!r}.{suggest(title, _TITLES)} The tabs: {list_names(_TITLES)}.")
+        if self._closed:
+            raise RunError("this workbench is closed. Make a new one.")
         self._tabs.selected_index = _TITLES.index(title)
         return self._panels[_TITLES.index(title)]
 
@@ -78,4 +81,4 @@ class Workbench(Frame):
         )
 
     def _snapshot(self) -> Markup:
-        return html.join(self._panels[index]._snapshot() for index in sorted(self._panels))
+        return html.join(panel._snapshot() for _, panel in sorted(self._panels.items()) if not panel._stale)

@@ -28,7 +28,8 @@ class Workspace:
     """A panel alone has its own; the panels of a workbench have one between them."""
 
     def __init__(self, model: Source | None, session: Session | None, inputs: Mapping[str, Any] | None) -> None:
-        self.session = require_session(session)
+        # The Session tab draws the latest runs, which a session keeps only if it is asked to.
+        self.session = Session(enable_profiling=True) if session is None else require_session(session)
         self.listeners: list[Callable[[], None]] = []
         self._owns_session = session is None
         self.model = zoo.example() if model is None else load_model(model)

@@ -51,3 +51,25 @@ def live_widgets():
     gc.collect()
     module = ipywidgets.widgets.widget
     return len(module._instances if hasattr(module, "_instances") else ipywidgets.Widget.widgets)
+
+
+def spots(panel):
+    """The places in its pictures that can be clicked, by label."""
+    pictures = (widget for widget in descendants(panel) if isinstance(widget, ipywidgets.ToggleButtons))
+    return {label: (picture, index) for picture in pictures for index, label in enumerate(picture.tooltips)}
+
+
+def press(panel, label):
+    picture, index = spots(panel)[label]
+    picture.set_state({"index": index})
+
+
+def upload(panel, label, name, content):
+    """Send what the browser sends."""
+    button = control(panel, label)
+    about = {"name": name, "type": "", "size": len(content)}
+    if ipywidgets.__version__.startswith("7"):
+        button.set_state({"metadata": [about], "data": [memoryview(content)], "_counter": button._counter + 1})
+    else:
+        button.set_state({"value": [{**about, "content": memoryview(content), "last_modified": 0}]})
+    assert panel.wait(timeout=120)

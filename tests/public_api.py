@@ -1,9 +1,9 @@
 """The public API as text. `python -m tests.public_api > tests/public_api.txt` records an addition to it."""
 
 import argparse
+import ast
 import dataclasses
 import inspect
-import re
 import types
 import typing
 
@@ -32,11 +32,16 @@ def ours(thing):
     return getattr(thing, "__module__", "").startswith("nbkit")
 
 
+def is_set_on_self(node):
+    return isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"
+
+
 def members(name, kind):
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     bases = list(filter(ours, reversed(kind.__mro__)))
     found = {member: value for base in bases for member, value in vars(base).items()}
-    assigned = re.findall(r"self\.(\w+)(?:: [^=\n]+)? = ", "".join(map(inspect.getsource, bases)))
+    stores = (node for base in bases for node in ast.walk(ast.parse(inspect.getsource(base))) if is_set_on_self(node))
+    assigned = [node.attr for node in stores]
     for member in sorted({*fields, *found, *assigned}):
         if not member.startswith("_"):
             value = found.get(member)

@@ -1,6 +1,5 @@
 """Running under ORT's profiler, and reading the trace that it writes."""
 
-import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,14 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nbkit.analysis._tagged import Tagged
 from nbkit.files._stamp import explain_os_errors
-from nbkit.graph._model import Model
 from nbkit.runtime._binding import Runner
-from nbkit.runtime._compile import Configure, Target, compile_model
+from nbkit.runtime._compile import Configure, Target
 
 # ORT writes one event a line. Most of a line describes its thread pool, so parsing all of it would take far longer.
-_HEAD = re.compile(r'"dur" *: *(\d+), *"ts" *: *(\d+),[^n]*"name" *: *"([^"]*)"')
-_KERNEL_SUFFIX = "_kernel_time"
+_HEAD = re.compile(rb'"dur" *: *(\d+), *"ts" *: *(\d+),[^n]*"name" *: *"([^"]*)"')
+_KERNEL_SUFFIX = b"_kernel_time"
+_DETAIL = re.compile(rb'"(op_name|provider)" *: *"([^"]*)"')
+_BUFFER_BYTES = 2**18
 
 
 class Event(NamedTuple):
@@ -26,10 +27,11 @@ class Event(NamedTuple):
     start: int
     duration: int
     inner: "list[Event]"
-    line: str
+    line: bytes
 
-    def details(self) -> dict[str, Any]:
-        return dict(json.loads(self.line.rstrip(",\n"))["args"])
+    def operator_and_provider(self) -> tuple[str, str]:
+        found = dict(_DETAIL.findall(self.line))
+        return found[b"op_name"].decode(errors="replace"), found[b"provider"].decode()
 
 
 @dataclass
@@ -50,7 +52,9 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder.name)
 
 
-def record(model: Model, target: Target, folder: Path, configure: Configure, work: Callable[[Runner], object]) -> Path:
+def record(
+    tagged: Tagged, target: Target, folder: Path, configure: Configure, work: Callable[[Runner], object]
+) -> Path:
     """Compile with the profiler on, do `work`, and give the trace's path in `folder`."""
 
     def with_profiler(options: Any) -> None:
@@ -58,7 +62,7 @@ def record(model: Model, target: Target, folder: Path, configure: Configure, wor
         options.profile_file_prefix = str(folder / "trace")
         configure(options)
 
-    runner = compile_model(model, target, with_profiler)
+    runner = tagged.compile(target, with_profiler)
     try:
         work(runner)
     finally:
@@ -69,7 +73,7 @@ def record(model: Model, target: Target, folder: Path, configure: Configure, wor
 def read_runs(path: Path) -> Iterator[Run]:
     """The runs in a trace, one at a time."""
     events: list[Event] = []
-    with path.open(encoding="utf-8", errors="replace") as lines:
+    with path.open("rb", _BUFFER_BYTES) as lines:
         for line in lines:
             if not (head := _HEAD.search(line)):
                 continue
@@ -79,8 +83,9 @@ def read_runs(path: Path) -> Iterator[Run]:
                 first = len(events)
                 while first and events[first - 1].start > start:
                     first -= 1
-                events[first:] = [Event(name.removesuffix(_KERNEL_SUFFIX), start, duration, events[first:], line)]
-            elif name == "model_run":
+                kernel = name.removesuffix(_KERNEL_SUFFIX).decode(errors="replace")
+                events[first:] = [Event(kernel, start, duration, events[first:], line)]
+            elif name == b"model_run":
                 yield Run(start, duration, events, complete=True)
                 events = []
     if events:

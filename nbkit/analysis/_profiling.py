@@ -19,7 +19,6 @@ from nbkit.analysis._tagged import Tagged
 from nbkit.display._progress import ProgressOption, Tracker
 from nbkit.graph._sources import Source
 from nbkit.runtime._binding import Runner
-from nbkit.runtime._compile import compile_model
 from nbkit.runtime._config import whole_number
 from nbkit.runtime._session import Session
 
@@ -52,15 +51,14 @@ def profile(
     job = open_job(model, inputs, session)
     tagged = Tagged(job.model)
     with Tracker(progress, "Timing", WARM_UP_RUNS + runs + 1, "run") as tracker, tagged.plain_errors():
-        latencies = time_runs(compile_model(tagged.model, job.target), job.inputs, runs, tracker)
+        latencies = time_runs(tagged.compile(job.target), job.inputs, runs, tracker)
         observed = observe(tagged, job.inputs, job.target)
         tracker.advance()
     events = sum(calls.total() for calls in observed.calls.values())
     profiled_runs = max(1, min(runs, _EVENT_BUDGET // max(1, events) - WARM_UP_RUNS))
     with Tracker(progress, "Profiling", WARM_UP_RUNS + profiled_runs, "run") as tracker:
         tally, optimized, profiled = _run_profiled(job, tagged, profiled_runs, tracker)
-    arguments = {key: event.details() for key, event in tally.examples.items()}
-    details = {key: (each["op_name"], each["provider"]) for key, each in arguments.items()}
+    details = {key: event.operator_and_provider() for key, event in tally.examples.items()}
     if optimized is None:
         compiled = [key for key, (_, provider) in details.items() if key[-1].startswith(provider)]
         found = attribute_by_name(tagged, details, compiled)
@@ -99,7 +97,7 @@ def _run_profiled(
 
     with scratch_folder() as folder, tagged.plain_errors():
         saved = folder / "optimized.onnx" if job.target.backend.name in _SAVING_BACKENDS else None
-        trace = record(tagged.model, job.target, folder, partial(_save_graph, saved), work)
+        trace = record(tagged, job.target, folder, partial(_save_graph, saved), work)
         graph = ModelProto.FromString(saved.read_bytes()).graph if saved else None
         return Tally(read_runs(trace), WARM_UP_RUNS), graph, times
 

@@ -25,7 +25,7 @@ from nbkit.graph._weight import numpy_dtype
 from nbkit.runtime._binding import Runner
 from nbkit.runtime._compile import Target, compile_model
 
-_INPUTS, _OUTPUTS = (re.compile(rf'"{side}_type_shape" *: *(\[(?:{{.*?}})?\])') for side in ("input", "output"))
+_INPUTS, _OUTPUTS = (re.compile(rb'"%s_type_shape" *: *(\[(?:{.*?})?\])' % side) for side in (b"input", b"output"))
 _TYPE_CODES = {name.lower(): code for name, code in TensorProto.DataType.items()}
 
 
@@ -80,7 +80,7 @@ def observe(tagged: Tagged, inputs: Mapping[str, Any], target: Target) -> Observ
         layouts.update({name: Layout(x.shape, x.dtype) for name, x in values.items() if isinstance(x, np.ndarray)})
 
     with scratch_folder() as folder, tagged.plain_errors():
-        run = next(read_runs(record(tagged.model, repeatable(target), folder, as_written, run_once)), Run())
+        run = next(read_runs(record(tagged, repeatable(target), folder, as_written, run_once)), Run())
     calls: defaultdict[int, Counter[tuple[Layouts, Layouts]]] = defaultdict(Counter)
     for event in all_events(run.events):
         if (index := tagged.number_in(event.name)) is not None and event.name == f"nbk{index}n":
@@ -101,7 +101,7 @@ def observe(tagged: Tagged, inputs: Mapping[str, Any], target: Target) -> Observ
     return Observed(layouts, calls, run.complete)
 
 
-def _aligned(names: Sequence[str], pattern: re.Pattern[str], line: str) -> Layouts:
+def _aligned(names: Sequence[str], pattern: re.Pattern[bytes], line: bytes) -> Layouts:
     """ORT lists only the values that are there and are tensors."""
     match = pattern.search(line)
     listed = _parse(match[1]) if match else ()
@@ -114,7 +114,7 @@ def _aligned(names: Sequence[str], pattern: re.Pattern[str], line: str) -> Layou
 
 
 @lru_cache(maxsize=4096)
-def _parse(text: str) -> Layouts:
+def _parse(text: bytes) -> Layouts:
     pairs = ((_TYPE_CODES.get(name.lower()), shape) for each in json.loads(text) for name, shape in each.items())
     return tuple(Layout(tuple(shape), numpy_dtype(code)) if code else None for code, shape in pairs)
 

@@ -5,12 +5,15 @@ share one, or have one that would break ORT's trace file.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from onnx import GraphProto, NodeProto
 
+from nbkit.display._progress import Tracker
 from nbkit.errors import ModelError, RunError
 from nbkit.graph._model import Model
 from nbkit.graph._modules import _module_of
@@ -18,6 +21,9 @@ from nbkit.graph._opset import inlined
 from nbkit.graph._parts import Parts
 from nbkit.graph._walk import subgraphs
 from nbkit.graph._weight import Weight
+from nbkit.runtime._binding import Runner
+from nbkit.runtime._compile import _RANDOM_OPERATORS, Configure, Target, prepare, runner_for, session_starter
+from nbkit.weights._jobs import Job, run_jobs
 
 _TAG = re.compile(r"nbk(\d+)n")
 _TENSOR_TAG = re.compile(r"nbk\d+t\d+")
@@ -54,9 +60,16 @@ class Tagged:
             proto = inlined(proto)
         self._tag_graph(proto.graph, {}, None)
         # The copy is compiled several times. Holding its weights takes no more memory than one compilation does.
-        weights = {name: Weight(weight.header, weight.read()) for name, weight in source._parts.weights.items()}
-        self.model = source._with_parts(Parts(proto, weights))
+        self.model = source._with_parts(Parts(proto, _held(source._parts.weights)))
+        self._starters: dict[int | None, Callable[[Target, Configure | None], Any]] = {}
         self.producers = {name: index for index, node in enumerate(self.nodes) for name in node.outputs if name}
+
+    def compile(self, target: Target, configure: Configure | None = None) -> Runner:
+        """`compile_model` of the copy, which is made ready for ORT only once for each seed that matters."""
+        seed = target.seed if any(node.op_type in _RANDOM_OPERATORS for node in self.nodes) else None
+        if seed not in self._starters:
+            self._starters[seed] = session_starter(prepare(self.model, replace(target, seed=seed)), self.model.name)
+        return runner_for(self.model, self._starters[seed](target, configure), target)
 
     def number_in(self, kernel_name: str) -> int | None:
         """The node that a kernel is named after."""
@@ -86,15 +99,15 @@ class Tagged:
         first = len(self.nodes)
         nodes = list(graph.node)
         for index, node in enumerate(nodes, first):
-            for slot, name in enumerate(node.output):
+            for slot, name in enumerate(node.output[:]):
                 if name:
                     names[name] = tag = f"nbk{index}t{slot}"
                     self.tensor_names[tag] = name
         places = self._inner_places(nodes, parent) if parent else self._main_places(nodes)
         for index, (node, place) in enumerate(zip(nodes, list(places), strict=True), first):
             node.name = f"nbk{index}n"
-            node.input[:] = inputs = [names.get(name, name) for name in node.input]
-            node.output[:] = outputs = [names.get(name, name) for name in node.output]
+            node.input[:] = inputs = [names.get(name, name) for name in node.input[:]]
+            node.output[:] = outputs = [names.get(name, name) for name in node.output[:]]
             self.nodes.append(Origin(node.op_type, inputs, outputs, node, *place, parent is not None))
         for value in (*graph.value_info, *graph.output):
             value.name = names.get(value.name, value.name)
@@ -109,14 +122,25 @@ class Tagged:
         for node in nodes:
             if not awaited and position + 1 < len(written):
                 position += 1
-                awaited = set(filter(None, written[position].output))
-            awaited.difference_update(node.output)
+                awaited = set(filter(None, written[position].output[:]))
+            awaited.difference_update(node.output[:])
             yield node_label(written[position], position), modules[position], position
 
     def _inner_places(self, nodes: list[NodeProto], parent: Origin) -> Iterator[tuple[str, str, int]]:
         for index, node in enumerate(nodes):
             module = _module_of(node, self.source._parts.weights, self.source._uses) or parent.module
             yield node.name or f"{parent.name}/{node_label(node, index)}", module, parent.position
+
+
+def _held(weights: Mapping[str, Weight]) -> dict[str, Weight]:
+    """The same weights, in memory."""
+    held = dict(weights)
+
+    def read(name: str) -> None:
+        held[name] = Weight(weights[name].header, weights[name].read())
+
+    run_jobs((Job(weight.nbytes, partial(read, name)) for name, weight in weights.items()), Tracker(False, "", None))
+    return held
 
 
 def node_label(node: NodeProto, position: int) -> str:

@@ -6,10 +6,12 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    for attribute in node.attribute:
+    # A slice is a list, which is quicker to walk: protobuf's own containers end each loop by raising IndexError.
+    for attribute in node.attribute[:]:
         if attribute.HasField("g"):
             yield attribute.g
-        yield from attribute.graphs
+        elif attribute.graphs:
+            yield from attribute.graphs
 
 
 def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
@@ -27,7 +29,7 @@ def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
 
 def reads(node: NodeProto) -> list[str]:
     """The tensors that a node needs, with any that its subgraphs take from outside."""
-    names = [name for name in node.input if name]
+    names = [name for name in node.input[:] if name]
     for graph in subgraphs(node):
         own = {value.name for value in (*graph.input, *graph.initializer)}
         own.update(name for inner in graph.node for name in inner.output)
@@ -70,9 +72,9 @@ class Uses:
         self._uses: dict[str, list[tuple[NodeProto, int]]] = {}
         self.producers: dict[str, NodeProto] = {}
         for node in nested_nodes(graph.node):
-            for position, name in enumerate(node.input):
+            for position, name in enumerate(node.input[:]):
                 self._uses.setdefault(name, []).append((node, position))
-            self.producers.update(dict.fromkeys(node.output, node))
+            self.producers.update(dict.fromkeys(node.output[:], node))
 
     def of(self, name: str, through: Collection[str] = ()) -> list[tuple[NodeProto, int]]:
         """The readers of a tensor. An operator in `through` that takes it first is replaced by its own readers."""

@@ -96,6 +96,10 @@ def _repeats(graph: GraphProto) -> Iterator[tuple[NodeProto, int]]:
 
 
 def start_session(parts: Parts, name: str, target: Target, configure: Configure | None = None) -> Any:
+    return session_starter(parts, name)(target, configure)
+
+
+def session_starter(parts: Parts, name: str) -> Callable[[Target, Configure | None], Any]:
     """Large weights go to ORT as arrays, which it copies. Given a path, it would map the user's external data."""
     proto = parts.copy_skeleton()
     # ORT drops unused initializers first, and then refuses values for them.
@@ -109,22 +113,26 @@ def start_session(parts: Parts, name: str, target: Target, configure: Configure 
         else:
             weight.refer_from(proto.graph.initializer.add(), "memory")
             handed_over[weight_name] = host_value(weight.read())
-    while True:
-        options = session_options(target)
-        if handed_over:
-            options.add_external_initializers(list(handed_over), list(handed_over.values()))
-        if configure:
-            configure(options)
-        try:
-            return start_on(target, proto.SerializeToString(), options)
-        except (NbkitError, MemoryError):
-            raise
-        except Exception as error:  # ORT's errors have no base of their own.
-            # onnx stamps its newest IR version on every model, though few use what is new in it.
-            newest = newest_ir_version(error)
-            if newest is None or proto.ir_version <= newest:
-                raise load_error(error, parts, name, target.backend.name) from None
-            proto.ir_version = newest
+
+    def start_one(target: Target, configure: Configure | None) -> Any:
+        while True:
+            options = session_options(target)
+            if handed_over:
+                options.add_external_initializers(list(handed_over), list(handed_over.values()))
+            if configure:
+                configure(options)
+            try:
+                return start_on(target, proto.SerializeToString(), options)
+            except (NbkitError, MemoryError):
+                raise
+            except Exception as error:  # ORT's errors have no base of their own.
+                # onnx stamps its newest IR version on every model, though few use what is new in it.
+                newest = newest_ir_version(error)
+                if newest is None or proto.ir_version <= newest:
+                    raise load_error(error, parts, name, target.backend.name) from None
+                proto.ir_version = newest
+
+    return start_one
 
 
 def session_options(target: Target) -> Any:

@@ -44,7 +44,7 @@ def test_latency_is_the_median_of_the_runs_after_warm_up(profile):
 
 def test_warm_up_and_a_cut_run_are_left_out_of_the_means():
     def run(microseconds, complete=True):
-        return _events.Run(0, microseconds, [_events.Event("k", 0, microseconds, [], "")], complete)
+        return _events.Run(0, microseconds, [_events.Event("k", 0, microseconds, [], b"")], complete)
 
     tally = Tally([run(9000), run(900), run(10), run(20), run(1, complete=False)], warm_up=2)
     assert (tally.runs, tally.microseconds["k",], tally.complete_runs) == (2, 30, 4)
@@ -193,3 +193,11 @@ def test_errors_name_the_users_inputs_and_nodes(analyse, scratch, session):
     with pytest.raises(RunError, match="closed"):
         analyse(model, session=session)
     assert not list(scratch.iterdir())
+
+
+def test_a_long_loop_is_profiled_in_few_runs_and_whole(session, monkeypatch):
+    monkeypatch.setattr("nbkit.analysis._profiling._EVENT_BUDGET", 1500)
+    profile = nbkit.profile(loop(50, side=2), session=session)
+    assert not profile.truncated
+    assert profile.kernels["step"].calls == 50
+    assert profile._traced_runs < len(profile.latencies_ms) == 20

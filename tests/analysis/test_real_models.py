@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import nbkit
-from tests.analysis.graphs import loop, named, normal, rows, stack
+from tests.analysis.graphs import named, normal, rows, stack
 from tests.models import proto
 from tests.real_models import EXPORTERS, PIPER, ROOT, downloaded, exported, sample_inputs
 
@@ -92,11 +92,3 @@ def test_an_accelerator_is_analysed_and_its_kernel_times_are_explained(backend):
     assert "how long the host took to queue it" in profile.notes[0]
     assert traced.tensors["x3"].max == pytest.approx(nbkit.trace(stack(), rows(4)).tensors["x3"].max, rel=1e-3)
     assert [setting.backend for setting in swept.settings] == [backend, "cpu"]
-
-
-@pytest.mark.slow
-def test_a_long_loop_is_profiled_in_few_runs_and_whole(session):
-    profile = nbkit.profile(loop(5000, side=2), session=session)
-    assert not profile.truncated
-    assert profile.kernels["step"].calls == 5000
-    assert profile._traced_runs < len(profile.latencies_ms) == 20

@@ -96,17 +96,17 @@ def test_compare_shows_an_error_and_goes_on_working(panel, tmp_path):
 
 
 def test_stop_ends_a_profile_and_a_second_click_is_ignored(panel, monkeypatch):
-    compiling, go_on, real, calls = threading.Event(), threading.Event(), _profiling.compile_model, []
+    timing, go_on, real, calls = threading.Event(), threading.Event(), _profiling.time_runs, []
 
     def held(*arguments):
         calls.append(arguments)
-        compiling.set()
+        timing.set()
         go_on.wait(60)
         return real(*arguments)
 
-    monkeypatch.setattr(_profiling, "compile_model", held)
+    monkeypatch.setattr(_profiling, "time_runs", held)
     control(panel, "Profile").click()
-    assert compiling.wait(60)
+    assert timing.wait(60)
     control(panel, "Profile").click()
     control(panel, "Stop").click()
     go_on.set()

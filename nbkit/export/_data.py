@@ -1,7 +1,7 @@
 """The batches that an export is tuned and scored on, and what must be said about them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal, TypeAlias
@@ -31,12 +31,14 @@ class Data:
         tuning: What sets the scales and spends the budget.
         calibrated: Whether `tuning` is calibration data that the user gave.
         scored_on: Where `scoring` comes from.
+        made_up: Whether the calibration data are the model's random example inputs.
     """
 
     scoring: list[Feed]
     tuning: list[Feed]
     calibrated: bool
     scored_on: ScoredOn
+    made_up: bool = False
 
     def caveat(self, *, budgeted: bool) -> str | None:
         """Why the error may say little about real use."""
@@ -51,12 +53,13 @@ class Data:
 
 def gather(model: Model, inputs: Batches, calibration: Batches, example_dims: Mapping[str, int]) -> Data:
     given, tuning = _batches(model, inputs, "inputs"), _batches(model, calibration, "calibration")
+    made_up = bool(tuning) and _is_example(model, tuning[0])
     if given:
         seen = bool(tuning) and all(any(_same(batch, other) for other in tuning) for batch in given)
         origin: ScoredOn = "calibration" if seen else "example" if _is_example(model, given[0]) else "inputs"
-        return Data(given, tuning or given, bool(tuning), origin)
+        return Data(given, tuning or given, bool(tuning), origin, made_up)
     if tuning:
-        return Data(tuning, tuning, True, "calibration")
+        return Data(tuning, tuning, True, "calibration", made_up)
     examples = [model.example_inputs(dims=example_dims)]
     return Data(examples, examples, False, "example")
 
@@ -82,6 +85,8 @@ def _batches(model: Model, given: Batches, name: str) -> list[Feed]:
     wanted = f"{name} must be a dict of arrays by input name, or a list of such dicts"
     if isinstance(given, str | bytes | np.ndarray) or not isinstance(given, Iterable):
         raise InputError(f"{wanted}, not a {type(given).__name__}.")
+    if isinstance(given, Iterator):
+        given = map(_held, given)
     batches = [given] if isinstance(given, Mapping) else list(islice(given, MAX_BATCHES + 1))
     if not 0 < len(batches) <= MAX_BATCHES:
         raise InputError(f"{wanted}, from 1 to {MAX_BATCHES:,} of them, but has {'more' if batches else 'none'}.")
@@ -96,6 +101,13 @@ def _batches(model: Model, given: Batches, name: str) -> list[Feed]:
         if feed and all(isinstance(value, np.ndarray) and not value.size for value in feeds[-1].values()):
             raise InputError(f"{where} has no rows. Pass real inputs.")
     return feeds
+
+
+def _held(batch: Any) -> Any:
+    """A generator may fill the same dict and the same arrays again for its next batch."""
+    if type(batch) is not dict:
+        return batch
+    return {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in batch.items()}
 
 
 def _is_example(model: Model, batch: Feed) -> bool:

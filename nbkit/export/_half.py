@@ -14,6 +14,9 @@ from nbkit.graph._walk import reads, subgraphs
 _NEVER = frozenset(
     {"CumSum", "CumProd", "Range", "Det", "DFT", "STFT", "RoiAlign", "MaxRoiPool", "Multinomial", "Bernoulli"}
     | {"RandomNormalLike", "RandomUniformLike", "EyeLike", "OneHot", "Unique", "NonZero", "IsInf", "IsNaN", "BitCast"}
+    | {"Optional", "OptionalGetElement", "OptionalHasElement"}
+    # A runtime may spell these out in fp16, where their squares overflow out of the simulation's sight.
+    | {"ReduceL2", "LpNormalization", "MeanVarianceNormalization", "ReduceLogSumExp"}
 )
 # These take any type, and give the same whichever it is.
 _INDIFFERENT = frozenset({"Shape", "Size", "Cast"})

@@ -15,7 +15,7 @@ from nbkit.analysis._shapes import tensor_shapes
 from nbkit.display._progress import ProgressOption, Tracker
 from nbkit.display._text import list_names
 from nbkit.errors import ArgumentTypeError, ModelError, RunError
-from nbkit.export._config import Config, OnnxConfig, TensorRTConfig
+from nbkit.export._config import Config, OnnxConfig, TensorRTConfig, integer_bits
 from nbkit.export._data import Batches, Feed, gather
 from nbkit.export._judge import Start, checker_complaint, compile_trial, errors_between, file_size, latency_ms, worst
 from nbkit.export._layers import list_layers
@@ -28,6 +28,7 @@ from nbkit.export._tensorrt._profile import Profile, derive_profile, example_dim
 from nbkit.export._tensorrt._verdict import check_support
 from nbkit.graph._model import Model
 from nbkit.graph._sources import Source
+from nbkit.graph._weight import is_float
 from nbkit.runtime._binding import Runner
 from nbkit.runtime._compile import compile_model
 from nbkit.runtime._session import Session, require_session
@@ -75,6 +76,8 @@ def preview(
         with Tracker(progress, "Checking what TensorRT takes", None):
             rejected, checked_by = check_support(exported)
         job.problems.extend(rejected)
+        if any(layout.dtype == np.float64 for layout in plan.layouts.values()):
+            job.notes.append("TensorRT computes float64 in float32, which the error here does not show.")
     if complaint := checker_complaint(exported, source):
         job.problems.append(f"ONNX's checker rejects the model: {complaint}")
     return Preview(
@@ -152,11 +155,21 @@ def _run_source(source: Model, job: Job) -> _Before:
     else:
         scoring, run = outputs[: len(data.scoring)], runner.run
         before = _Before(scoring, outputs[len(scoring) :] or scoring, latency_ms(runner, data.scoring[0]))
+        if undefined := _outputs_with_nan(scoring):
+            job.notes.append(
+                f"The source itself gives NaN in {list_names(undefined)}, and the error leaves those values out. "
+                "nbkit.trace finds where they start."
+            )
     if isinstance(job.config, TensorRTConfig):
         before.profile = derive_profile(source, job.config, run, job.progress)
         job.problems.extend(before.profile.problems)
         job.notes.extend(before.profile.notes)
     return before
+
+
+def _outputs_with_nan(batches: list[Feed]) -> list[str]:
+    arrays = ((name, x) for batch in batches for name, x in batch.items() if isinstance(x, np.ndarray))
+    return sorted({name for name, x in arrays if is_float(x.dtype) and np.isnan(x).any()})
 
 
 def _outputs(runner: Runner, batches: list[Feed], tracker: Tracker) -> Iterator[Feed]:
@@ -193,10 +206,13 @@ def _weigh(errors: dict[str, Errors], plan: Plan, job: Job) -> None:
     error, budget = worst(errors), job.config.max_error
     if caveat := job.data.caveat(budgeted=plan.search is not None):
         job.notes.insert(0, caveat)
+    if job.data.made_up and (budget is not None or integer_bits(job.config) == 8):
+        job.notes.append("The calibration data are random example inputs, unlike real ones. Calibrate on real inputs.")
     if broken := [name for name, each in errors.items() if math.isinf(each.relative_l2)]:
         job.problems.append(
             f"The export breaks {list_names(broken)}: it gives NaN, infinity or another shape where the source does "
-            "not. Choose a higher precision, or set max_error. preview.model.save writes it unchecked."
+            "not, or not 0 where that is all 0. Choose a higher precision, or set max_error. preview.model.save "
+            "writes it unchecked."
         )
     elif budget is None:
         if error > _LARGE_ERROR:

@@ -7,7 +7,7 @@ from nbkit.analysis._measures import format_error
 from nbkit.analysis._shapes import Layout, tensor_shapes
 from nbkit.display._progress import ProgressOption, Tracker
 from nbkit.display._text import list_names, plural
-from nbkit.errors import ModelError
+from nbkit.errors import ModelError, RunError
 from nbkit.export._budget import Search, spend
 from nbkit.export._config import Config, OnnxConfig, TensorRTConfig, integer_bits, uses_half
 from nbkit.export._data import Data, Feed
@@ -67,23 +67,14 @@ def make_plan(source: Model, job: Job, references: Sequence[Feed] | None, start:
             "int8 for TensorRT needs calibration data: it takes fixed scales only, and scales from random inputs would "
             "ruin the model. Pass calibration= with real inputs, or choose fp16 or int4."
         )
-    with Tracker(job.progress, "Preparing the graph", 3) as tracker:
-        opset = _choose_opset(source, job, lowers)
+    with Tracker(job.progress, "Preparing the graph", 2) as tracker:
         try:
-            model = at_opset(source, opset, lambda each: _layouts(each, first, job, references))
-        except ModelError as error:
-            job.problems.append(f"The export needs opset {opset}, but {error}")
-            model, lowers = source, False
-        tracker.advance()
-        optimize = config.optimize if isinstance(config, OnnxConfig) else True
-        if optimize or lowers:
-            model = tidy(model, job.notes, optimize=optimize)
-        if stores_half(model) and lowers and integer_bits(config):
-            model = widen(model)
-        elif stores_half(model) and config.precision == "fp32":
-            job.notes.append("The source is in fp16, at least in part, and that part stays so.")
-        tracker.advance()
-        layouts = _layouts(model, first, job, references)
+            model = _prepared(source, job, references, lowers)
+            tracker.advance()
+            layouts = _layouts(model, first, job, references)
+        except (ModelError, RunError) as error:
+            job.problems.append(f"The graph cannot be prepared: {error}")
+            model, lowers, layouts = source, False, _layouts(source, first, job, references)
         groups = group_nodes(model, _non_floats(model, layouts))
         tracker.advance()
     lowering = _lowering(model, groups, layouts, job) if lowers else Lowering(model, groups, (), None, None)
@@ -96,6 +87,22 @@ def make_plan(source: Model, job: Job, references: Sequence[Feed] | None, start:
             f"precision, the error is {format_error(search.trials[-1].error)}. Raise it, or choose a higher precision."
         )
     return Plan(groups, layouts, lowering, search.chosen, search)
+
+
+def _prepared(source: Model, job: Job, references: Sequence[Feed] | None, lowers: bool) -> Model:
+    config, opset = job.config, _choose_opset(source, job, lowers)
+    try:
+        model = at_opset(source, opset, lambda each: _layouts(each, job.data.scoring[0], job, references))
+    except ModelError as error:
+        raise ModelError(f"the export needs opset {opset}, but {error}") from error
+    optimize = config.optimize if isinstance(config, OnnxConfig) else True
+    if optimize or lowers:
+        model = tidy(model, job.notes, optimize=optimize)
+    if stores_half(model) and lowers and integer_bits(config):
+        return widen(model)
+    if stores_half(model) and config.precision == "fp32":
+        job.notes.append("The source is in fp16, at least in part, and that part stays so.")
+    return model
 
 
 def _choose_opset(source: Model, job: Job, lowers: bool) -> int:

@@ -22,6 +22,7 @@ from nbkit.runtime._compile import with_distinct_names
 _PLAIN_SOFTMAX_OPSET = 13
 # The first with notes on nodes. onnx stamps its newest on every model, and older runtimes refuse that.
 _IR_VERSION = 10
+_FEW_VALUES = 64
 
 
 def at_opset(model: Model, opset: int, shapes_of: Callable[[Model], Mapping[str, Layout]]) -> Model:
@@ -95,15 +96,20 @@ def _optimize(graph: ir.Model) -> None:
     ]
     rewriter.rewrite(graph, exact)
     passes.CommonSubexpressionEliminationPass()(graph)
-    passes.OutputFixPass()(graph)
+    # Where an input is also an output, this pass would rename the input.
+    if not any(value.is_graph_input() for value in graph.graph.outputs):
+        passes.OutputFixPass()(graph)
     passes.NameFixPass()(graph)
 
 
 def _should_fold(node: ir.Node) -> bool | None:
-    # A weight that is stored in a narrow type and cast would grow.
-    source = node.inputs[0] if node.op_type == "Cast" and node.inputs else None
-    tensor = source.const_value if source is not None else None
-    return False if tensor is not None and tensor.dtype.bitwidth < 32 and tensor.size > 64 else None
+    """A weight that is stored in a narrow type would grow, and a tied one would be stored twice."""
+    source = node.inputs[0] if node.inputs else None
+    if source is None or (tensor := source.const_value) is None or tensor.size <= _FEW_VALUES:
+        return None
+    widens = node.op_type == "Cast" and tensor.dtype.bitwidth < 32
+    unties = node.op_type == "Transpose" and len(source.consumers()) > 1
+    return False if widens or unties else None
 
 
 @contextmanager

@@ -70,7 +70,8 @@ def measure_ranges(
     progress: ProgressOption,
 ) -> dict[str, Range]:
     """The range of each fp32 tensor that is not a weight. `quantized` names those that may become integers."""
-    names = [name for name in float_names(layouts) if layouts[name].size and name not in model._parts.weights]
+    skipped = {*model._parts.weights, *(spec.name for spec in model.inputs if spec.optional)}
+    names = [name for name in float_names(layouts) - skipped if layouts[name].size]
     ranges = {name: Range(len(layouts[name].shape)) for name in names}
     if not ranges:
         return ranges

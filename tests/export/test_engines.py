@@ -99,3 +99,9 @@ def test_the_table_agrees_with_the_parser_on_onnxs_node_cases(capfd):
     never_parsed = {name: verdicts for name, verdicts in by_operator.items() if not any(p for p, _ in verdicts)}
     assert "Det" in never_parsed
     assert [name for name, verdicts in never_parsed.items() if any(listed for _, listed in verdicts)] == []
+
+
+def test_an_input_that_decides_a_shape_is_a_problem_before_the_build():
+    model = parsed("g (float[4] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }")
+    (problem,) = for_tensorrt(model, {"x": [1, 2, 3, 4], "shape": [2, 2]}).problems
+    assert "the input 'shape': its values decide a shape" in problem

@@ -243,3 +243,9 @@ def test_int4_blocks_mean_what_onnx_takes_them_to(height, width, axis):
     (restored,) = ReferenceEvaluator(parsed(text, 21, q=values, s=scale).to_proto()).run(None, {})
     assert scale.min() > 0
     assert distance(weight, restored) < 0.13
+
+
+def test_a_norm_whose_squares_overflow_stays_in_fp32():
+    model = parsed("g (float[2] x) => (float[1] y) { y = ReduceL2(x) }")
+    preview = previewed(model, {"x": np.float32([300, 400])}, precision="fp16")
+    assert layer(preview, "make_y").precision == "fp32"

@@ -189,3 +189,48 @@ def test_names_from_a_model_stay_text():
     preview = previewed(hostile(), precision="fp16")
     assert HOSTILE[:10] not in preview._repr_html_()
     assert json.loads(preview.to_json())["inputs"][0]["name"] == hostile().inputs[0].name
+
+
+def test_an_input_that_is_also_an_output_is_exported():
+    model = parsed("g (float[n, 64] x) => (float[n, 64] y, float[n, 64] x) { y = MatMul(x, w) }", w=normal(64, 64))
+    preview = previewed(model, rows(), precision="fp16")
+    assert preview.ok
+    assert (preview.inputs, preview.outputs) == (model.inputs, model.outputs)
+
+
+def test_an_optional_input_is_exported():
+    model = parsed("g (optional(float[2]) x) => (float[2] y) { t = OptionalGetElement(x) y = Neg(t) }", 18)
+    assert previewed(model, {"x": normal(2)}, precision="fp16").ok
+
+
+def test_optimizing_stores_a_tied_weight_once():
+    text = "g (float[n, 64] x) => (float[n, 64] y) { a = MatMul(x, w) t = Transpose(w) y = MatMul(a, t) }"
+    preview = previewed(parsed(text, w=normal(64, 64)), rows())
+    assert preview.size_bytes < 1.1 * preview.source_size_bytes
+
+
+def test_an_error_of_zero_on_outputs_that_are_nan_says_so():
+    model = parsed("g (float[2] x) => (float[2] y) { y = Log(x) }")
+    assert "source itself gives NaN in 'y'" in previewed(model, {"x": np.float32([-1, -2])}).notes[0]
+
+
+def test_calibrating_on_example_inputs_is_warned_of():
+    model = mlp(1)
+    assert "are random example inputs" in previewed(model, rows(), model.example_inputs(), precision="int8").notes[0]
+
+
+def test_a_generator_that_refills_one_buffer_gives_each_of_its_batches():
+    def refilled():
+        batch = rows()
+        yield batch
+        batch["x"][:] = 0
+        yield batch
+
+    assert previewed(mlp(1), rows(seed=2), refilled(), precision="int8").error < 0.1
+
+
+def test_a_graph_that_cannot_be_edited_is_a_problem_and_is_not_raised():
+    source = parsed("g (float[2] x) => (float[2] y) { y = Add(x, w) }").to_proto()
+    values, indices = onnx.numpy_helper.from_array(normal(1), "w"), onnx.numpy_helper.from_array(np.int64([1]))
+    source.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [2]))
+    assert "sparse initializers" in previewed(source, precision="fp16").problems[0]

@@ -148,3 +148,22 @@ def test_a_bundles_command_hands_odd_names_to_trtexec_unchanged(tmp_path):
     words = subprocess.run([bundle.files[-1]], env=environment, capture_output=True, text=True).stdout.splitlines()
     assert f"--maxShapes='{name}':32x64" in words
     assert "--memPoolSize=workspace:64M" in words
+
+
+def test_a_bundle_replaces_an_earlier_one_but_never_the_source(tmp_path):
+    source = mlp(1).save(tmp_path / "model.onnx")
+    earlier, preview = source.read_bytes(), for_tensorrt(source)
+    with pytest.raises(OSError, match="no bundle's"):
+        preview.save_bundle(tmp_path)
+    assert source.read_bytes() == earlier
+    assert preview.save_bundle(tmp_path / "bundle").files == preview.save_bundle(tmp_path / "bundle").files
+
+
+def test_it_says_that_tensorrt_has_no_float64():
+    preview = for_tensorrt(parsed("g (double[2] x) => (double[2] y) { y = Neg(x) }"))
+    assert any("float64 in float32" in note for note in preview.notes)
+
+
+def test_a_height_that_comes_first_is_not_taken_for_a_batch():
+    preview = for_tensorrt(parsed("g (float[height, 8, 3] x) => (float[height, 8, 3] y) { y = Neg(x) }"))
+    assert "needs a range for 'height'" in preview.problems[0]

@@ -24,6 +24,10 @@ _OLDEST_TENSORRT = 10
 _ASSERTION = re.compile(r"^Assertion failed: (?:.*?: (?=[A-Za-z`]))?|^.*&& \"|\"$", re.DOTALL)
 # With no GPU, TensorRT adds this to every error, whatever its cause.
 _NO_DRIVER = "CUDA driver version is insufficient"
+_DECIDES_A_SHAPE = (
+    "its values decide a shape, so they need a range, which dims cannot give. Write a bundle with "
+    "preview.save_bundle, and add them to its trtexec command"
+)
 # TensorRT has one logger for the process.
 _LOCK = threading.RLock()
 
@@ -97,11 +101,6 @@ class Builder:
                 settings.set_compute_capability(target, index)
         profile = self._builder.create_optimization_profile()
         for tensor in map(network.get_input, range(network.num_inputs)):
-            if tensor.is_shape_tensor:
-                raise ExportError(
-                    f"the values of input {tensor.name!r} decide a shape, so TensorRT needs a range for them, which "
-                    "dims cannot give. Write a bundle with preview.save_bundle, and add them to its trtexec command."
-                )
             if -1 in tuple(tensor.shape):
                 profile.set_shape(tensor.name, *shapes[tensor.name])
         settings.add_optimization_profile(profile)
@@ -118,7 +117,9 @@ class Builder:
             network = self._builder.create_network(0 if typed is None else 1 << int(typed))
             parser = trt.OnnxParser(network, self._logger)
             if parser.parse_from_file(str(path)):
-                yield network, []
+                inputs = map(network.get_input, range(network.num_inputs))
+                sizes = (tensor.name for tensor in inputs if tensor.is_shape_tensor)
+                yield network, [Rejection(f"the input {name!r}", _DECIDES_A_SHAPE) for name in sizes]
             else:
                 found = [self._rejection(model, parser.get_error(index)) for index in range(parser.num_errors)]
                 yield network, list(dict.fromkeys(found)) or [Rejection("the model", self._first_error())]

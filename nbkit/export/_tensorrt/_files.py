@@ -47,6 +47,9 @@ def write_bundle(
     model: Model, folder: Path, command: str, manifest: dict[str, Any], progress: ProgressOption
 ) -> list[Path]:
     beside, script = folder / "model_tensorrt.json", folder / "build_engine.sh"
+    if (folder / "model.onnx").exists() and not script.exists():
+        # That is the name under which most people keep the source.
+        raise FileError(f"'{folder}' holds a model.onnx that is no bundle's, so it is kept. Choose another folder.")
     with replacing(beside) as description, replacing(script) as commands:
         description.write_text(to_json(manifest), encoding="utf-8")
         commands.write_text(

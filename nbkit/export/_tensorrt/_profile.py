@@ -24,7 +24,7 @@ USUAL_LENGTH = 128
 LONGEST_TRIED = 4096
 
 _SEQUENCE = re.compile(r"seq|token", re.IGNORECASE)
-_LENGTH = re.compile(r"len|time", re.IGNORECASE)
+_NO_BATCH = re.compile(r"len|time|height|width|depth|channel|^[hwt]$", re.IGNORECASE)
 
 
 @dataclass
@@ -127,7 +127,7 @@ def _role(name: str, axis: int, rank: int, holds_tokens: bool) -> Role:
         return "batch"
     if _SEQUENCE.search(name) or (holds_tokens and axis == 1):
         return "sequence"
-    return "batch" if axis == 0 and not _LENGTH.search(name) and (rank > 1 or name.lower() in ("n", "b")) else None
+    return "batch" if axis == 0 and not _NO_BATCH.search(name) and (rank > 1 or name.lower() in ("n", "b")) else None
 
 
 class _Limits:

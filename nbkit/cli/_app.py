@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 _VARIABLE = "NBKIT_APP"
 # An upload is one message, and by default the server hangs up on one of over 10 MiB.
 _MAX_UPLOAD_BYTES = 2**30
+# Voilà's template asks a CDN for icons that the workbench does not use, and behind a firewall the page would wait.
+_POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'self'"
+_SERVER = {"websocket_max_message_size": _MAX_UPLOAD_BYTES, "headers": {"Content-Security-Policy": _POLICY}}
 
 
 def add_to(commands: Commands) -> None:
@@ -47,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
         "--Voila.auto_token=True",
         f"--Voila.port={arguments.port}",
         f"--Voila.open_browser={not arguments.no_browser}",
-        f"--Voila.tornado_settings={ {'websocket_max_message_size': _MAX_UPLOAD_BYTES} }",
+        f"--Voila.tornado_settings={_SERVER}",
     )
 
 

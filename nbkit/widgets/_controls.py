@@ -23,7 +23,7 @@ def button(label: str, action: Callable[[], object], *, primary: bool = False) -
 
 def text(label: str, value: str = "", *, placeholder: str = "", width: str | None = None) -> Any:
     """A line of text. With no `width` it takes the room that its row has left."""
-    layout = {"width": width} if width else {"width": "auto", "flex": "1 1 260px"}
+    layout = {"width": width} if width else {"width": "auto", "flex": "1 1 220px"}
     return ipywidgets.Text(value, description=label, placeholder=placeholder, style=_LABEL, layout=layout)
 
 

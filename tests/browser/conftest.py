@@ -1,0 +1,42 @@
+import pytest
+
+# JupyterLab asks for the language servers, which are off here. Voilà's template links icons, which `nbkit app` blocks.
+NOT_OURS = ("/lsp/status", "@fortawesome/fontawesome-free")
+
+
+@pytest.fixture(scope="module")
+def tab():
+    from tests.browser.servers import browsing
+
+    with browsing() as page:
+        yield page
+
+
+@pytest.fixture
+def page(tab):
+    """Fails the test on an error in the console, a script's alert, or a request that would leave this machine."""
+    faults = []
+
+    def logged(message):
+        if message.type == "error" and not any(text in f"{message.text} {message.location}" for text in NOT_OURS):
+            faults.append(f"{message.text} at {message.location['url']}")
+
+    def failed(request):
+        # The browser resolves no name, so every such request fails.
+        if request.failure != "csp" and not request.url.startswith("http://127.0.0.1:"):
+            faults.append(request.url)
+
+    def alerted(dialog):
+        if dialog.type != "beforeunload":
+            faults.append(dialog.message)
+        dialog.accept()
+
+    listeners = {"console": logged, "requestfailed": failed, "dialog": alerted, "pageerror": lambda e: faults.append(e)}
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield tab
+    found = list(faults)
+    tab.goto("about:blank")
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert not found, "\n".join(map(str, found))

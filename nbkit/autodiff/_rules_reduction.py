@@ -14,11 +14,20 @@ def _reduce_sum(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
 
 @rule("ReduceMean", "GlobalAveragePool")
 def _reduce_mean(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
-    counts = [op.ReduceProd(op.shape_of(value), keepdims=0) for value in (node.inputs[0], node.outputs[0])]
     # In float32 at least: float16 cannot hold a count past 65,504.
     wide = op._widened(g)
-    share = op.Div(wide, op._cast_like(op.Div(counts[0], op.Max(counts[1], 1)), wide))
+    share = op.Div(wide, op._cast_like(_averaged_count(op, node), wide))
     return _reduce_sum(op, node, op._cast_like(share, g))
+
+
+def _averaged_count(op: Backward, node: ir.Node) -> Tensor:
+    """Where the reduced dims are fixed, as a norm's are, ORT folds this into a constant."""
+    x, axes = inputs(node, 2)
+    sizes, known = dims_of(x), axes and op.constant(axes)
+    if sizes and known is not None and known.size:
+        return op.ReduceProd(op._sizes([sizes[axis] for axis in {int(a) % len(sizes) for a in known.flat}]), keepdims=0)
+    before, after = (op.ReduceProd(op.shape_of(value), keepdims=0) for value in (x, node.outputs[0]))
+    return op.Div(before, op.Max(after, 1))
 
 
 @rule("ReduceMax", "ReduceMin", "GlobalMaxPool")

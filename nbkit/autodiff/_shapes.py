@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from nbkit.autodiff._einsum import parse_einsum
 from nbkit.autodiff._known import Dim, Known, attributes, dims_of
+from nbkit.graph._opset import find_schema
 
 _BROADCASTING = frozenset(
     "Add Sub Mul Div Pow Mod Min Max Sum Mean Where And Or Xor Equal Less Greater LessOrEqual GreaterOrEqual".split()  # noqa: SIM905
@@ -34,9 +35,7 @@ def captured(node: ir.Node) -> Iterator[ir.Value]:
 
 
 def schema_of(node: ir.Node, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
-    version = opsets.get(node.domain, 1)
-    known = onnx.defs.has(node.op_type, version, node.domain)
-    return onnx.defs.get_schema(node.op_type, version, node.domain) if known else None
+    return find_schema(node.op_type, opsets.get(node.domain, 1), node.domain)
 
 
 def type_proto(value: ir.Value | None) -> onnx.TypeProto:

@@ -30,9 +30,13 @@ def inlined(proto: ModelProto) -> ModelProto:
     return onnx.inliner.inline_local_functions(proto)
 
 
+def find_schema(op_type: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
+    return onnx.defs.get_schema(op_type, opset, domain) if onnx.defs.has(op_type, opset, domain) else None
+
+
 def _defined_in(node: NodeProto, opset: int) -> int | None:
-    known = onnx.defs.has(node.op_type, opset, node.domain)
-    return onnx.defs.get_schema(node.op_type, opset, node.domain).since_version if known else None
+    schema = find_schema(node.op_type, opset, node.domain)
+    return schema.since_version if schema else None
 
 
 def convert_opset(parts: Parts, opset: int) -> Parts:

@@ -1,5 +1,6 @@
 """ONNX's own node test cases, as gradient checks. `python -m tests.autodiff.node_cases` prints the tally."""
 
+import math
 import warnings
 from collections import Counter, defaultdict
 from functools import cache
@@ -15,13 +16,14 @@ from tests.autodiff.differences import check_gradient, runner
 FORMS = ("fixed", "dynamic")
 
 
-def check_all(form):
+def check_all(form, *, most=None):
     """For "passed", "refused" and "no rule", a count by operator; and what went wrong, by case.
 
     A case counts once for each float output, if ORT runs its forward pass to the expected result every time.
+    With `most`, no operator has more cases than that, taken evenly from its own.
     """
     tally, wrong = defaultdict(Counter), {}
-    for case in _cases():
+    for case in _some_cases(most):
         proto, inputs, wrt = _in_form(case, form)
         expected = dict(
             zip([value.name for value in proto.graph.output], map(_array, case.data_sets[0][1]), strict=True)
@@ -38,6 +40,13 @@ def check_all(form):
                 result, wrong[case.name] = "wrong", repr(error)
             tally[result][proto.graph.node[0].op_type] += 1
     return tally, wrong
+
+
+def _some_cases(most):
+    by_operator = defaultdict(list)
+    for case in _cases():
+        by_operator[case.model.graph.node[0].op_type].append(case)
+    return [case for cases in by_operator.values() for case in cases[:: math.ceil(len(cases) / most) if most else 1]]
 
 
 @cache

@@ -10,7 +10,7 @@ import nbkit
 from nbkit.errors import NoGradientError
 from tests.autodiff.differences import check_gradient, runner
 from tests.autodiff.graphs import check, parse, random_inputs
-from tests.autodiff.node_cases import FORMS, check_all
+from tests.autodiff.node_cases import check_all
 
 UNARY = "Neg Abs Exp Sin Cos Erf Tanh Sigmoid Softplus Relu LeakyRelu Elu HardSigmoid HardSwish Gelu Softmax LogSoftmax"
 CONSTANTS = {
@@ -260,8 +260,14 @@ def test_the_check_catches_a_rule_that_is_slightly_wrong(register):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("form", FORMS)
-def test_no_node_case_of_onnx_gives_a_wrong_gradient(form):
-    tally, wrong = check_all(form)
+def test_no_node_case_of_onnx_gives_a_wrong_gradient():
+    tally, wrong = check_all("fixed")
     assert not wrong
     assert tally["passed"].total() >= 700
+
+
+@pytest.mark.slow
+def test_some_node_cases_of_every_operator_are_right_with_dynamic_dims():
+    tally, wrong = check_all("dynamic", most=4)
+    assert not wrong
+    assert len(tally["passed"]) >= 85

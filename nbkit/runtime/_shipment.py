@@ -81,6 +81,6 @@ def run_chunk(
         if (found := value.shape[1:]) != (expected := empties[name].shape[1:]):
             raise RunError(
                 f"the rows of output {name!r} have shape {format_shape(found)} here, but had {format_shape(expected)} "
-                "in a trial run. A Dask array needs one shape: leave it out with outputs=, or call run in your own tasks."
+                "in a trial run. A Dask array has one shape. Leave it out with outputs=, or use run in your own tasks."
             )
     return outputs

@@ -6,7 +6,6 @@ from typing import Any
 
 from nbkit.backends._ort import ort
 from nbkit.display._text import format_shape, shorten
-from nbkit.errors import RunError
 from nbkit.graph._model import Model
 from nbkit.graph._sources import Source
 from nbkit.runtime._checks import Checker
@@ -45,8 +44,6 @@ class Job:
 
 def open_job(source: Source, inputs: Mapping[str, Any] | None, session: Session | None) -> Job:
     session = require_session(session)
-    if session._closed:
-        raise RunError("this session is closed. Make a new one with nbkit.Session().")
     model = session._open(source)
     feed = Checker(model).inputs(model.example_inputs() if inputs is None else inputs)
     return Job(model, dict(feed), session._target, inputs is None)

@@ -56,8 +56,6 @@ def preview(
     """
     _check_config(config)
     session = require_session(session)
-    if session._closed:
-        raise RunError("this session is closed. Make a new one with nbkit.Session().")
     source = session._open(model)
     dims = example_dims(source, config) if isinstance(config, TensorRTConfig) else {}
     job = Job(config, gather(source, inputs, calibration, dims), repeatable(session._target), progress, [], [])

@@ -228,9 +228,12 @@ class Session(html.Result):
         address = _address(source)
         return (address and self._cache.opened(address)) or load_model(source)
 
-    def _load(self, source: Source) -> tuple[Model, Entry]:
+    def _require_open(self) -> None:
         if self._closed:
             raise RunError("this session is closed. Make a new one with nbkit.Session().")
+
+    def _load(self, source: Source) -> tuple[Model, Entry]:
+        self._require_open()
         model = self._open(source)
         entry = self._cache.get(model)
         if address := _address(source):
@@ -261,6 +264,7 @@ def require_session(session: Session | None) -> Session:
         return Session()
     if not isinstance(session, Session):
         raise ArgumentError(f"session must be a nbkit.Session or None, not {session!r}.")
+    session._require_open()
     return session
 
 

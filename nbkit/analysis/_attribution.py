@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from onnx import GraphProto, NodeProto
 
 from nbkit.analysis._tagged import Tagged
-from nbkit.graph._walk import subgraphs
+from nbkit.graph._walk import attribute, subgraphs
 
 # A kernel's name, after those of the If and Loop kernels that it lies in.
 Key = tuple[str, ...]
@@ -138,7 +138,7 @@ def _anchors(tagged: Tagged, kernel: NodeProto, readers: dict[str, list[int]]) -
         return []
     # Such a convolution goes on to absorb the sum and the activation that follow it.
     absorbed = ["Add", "Sum"] if kernel.op_type.endswith("Conv") and any(kernel.input[_SUM_INPUT:][:1]) else []
-    activation = [each.s.decode() for each in kernel.attribute if each.name == "activation"]
+    activation = [attribute(kernel, "activation")]
     anchors = [index]
     for op_types in (absorbed, activation):
         last = tagged.nodes[anchors[-1]]

@@ -8,14 +8,13 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from onnx import NodeProto, helper
+from onnx import NodeProto
 
 from nbkit.analysis._shapes import Layout, Layouts, Observed
 from nbkit.analysis._tagged import Origin, Tagged
 from nbkit.analysis._visit import running_order
-from nbkit.graph._walk import reads
+from nbkit.graph._walk import attribute, reads
 
 
 class _UnknownShapeError(Exception):
@@ -42,12 +41,9 @@ class _Call:
             raise _UnknownShapeError
         return layout
 
-    def attribute(self, name: str, default: Any = None) -> Any:
-        return next((helper.get_attribute_value(each) for each in self.node.attribute if each.name == name), default)
-
 
 def _matmul(call: _Call) -> int:
-    return 2 * call.output.size * call.input(0).shape[-2 if call.attribute("transA") else -1]
+    return 2 * call.output.size * call.input(0).shape[-2 if attribute(call.node, "transA") else -1]
 
 
 def _conv(call: _Call, weight: int = 1) -> int:
@@ -60,7 +56,7 @@ def _bias(call: _Call) -> int:
 
 def _einsum(call: _Call) -> int:
     """As one contraction over every index, which is exact for one or two operands."""
-    terms = call.attribute("equation").decode().replace(" ", "").partition("->")[0].split(",")
+    terms = attribute(call.node, "equation").replace(" ", "").partition("->")[0].split(",")
     sizes: dict[object, int] = {}
     for position, term in enumerate(terms):
         shape = call.input(position).shape
@@ -125,7 +121,8 @@ _FLOPS: dict[str, Callable[[_Call], int]] = {
     **dict.fromkeys(_REDUCTIONS.split(), lambda call: call.input(0).size),
     **dict.fromkeys(["Max", "Mean", "Min", "Sum"], lambda call: (len(call.inputs) - 1) * call.output.size),
     **dict.fromkeys(
-        ["AveragePool", "LpPool", "MaxPool"], lambda call: call.output.size * math.prod(call.attribute("kernel_shape"))
+        ["AveragePool", "LpPool", "MaxPool"],
+        lambda call: call.output.size * math.prod(attribute(call.node, "kernel_shape")),
     ),
     **dict.fromkeys(_PRODUCTS.split(), _matmul),
     **dict.fromkeys(["GRU", "LSTM", "RNN"], _recurrent),

@@ -21,6 +21,7 @@ from nbkit.analysis._job import as_written, repeatable
 from nbkit.analysis._tagged import Tagged
 from nbkit.backends._table import BACKENDS
 from nbkit.graph._model import Model
+from nbkit.graph._walk import attribute
 from nbkit.graph._weight import numpy_dtype
 from nbkit.runtime._binding import Runner
 from nbkit.runtime._compile import Target, compile_model
@@ -123,7 +124,7 @@ def _restore_half_precision(tagged: Tagged, layouts: dict[str, Layout]) -> None:
     """The CPU computes most float16 in float32, and its trace says so."""
     casts = (node.proto for node in tagged.nodes if node.op_type == "Cast")
     if any(layout.dtype == np.float16 for layout in layouts.values()) or any(
-        each.name == "to" and each.i == TensorProto.FLOAT16 for node in casts for each in node.attribute
+        attribute(node, "to") == TensorProto.FLOAT16 for node in casts
     ):
         for name, value in tagged.model._types.items():
             if name in layouts and value.type.tensor_type.elem_type == TensorProto.FLOAT16:

@@ -14,7 +14,7 @@ from nbkit.graph._model import Model
 from nbkit.graph._modules import MODULE_KEY
 from nbkit.graph._opset import convert_opset, inline_functions
 from nbkit.graph._parts import Parts
-from nbkit.graph._walk import fresh_name, nested_nodes, reads, subgraphs
+from nbkit.graph._walk import attribute, fresh_name, nested_nodes, reads, subgraphs
 
 _OLDEST_OPSET = 9
 # From here on every reduction takes its axes as an input, and scattering can add.
@@ -72,11 +72,11 @@ def _in_running_order(model: Model) -> Model:
 
 
 def _may_drop_a_window(node: onnx.NodeProto) -> bool:
-    if not any(each.name == "ceil_mode" and each.i for each in node.attribute):
+    if not attribute(node, "ceil_mode"):
         return False
-    lists = {each.name: list(each.ints) for each in node.attribute}
-    kernel = lists.get("kernel_shape", [])
-    strides, after = lists.get("strides", [1] * len(kernel)), lists.get("pads", [0] * 2 * len(kernel))[len(kernel) :]
+    kernel = attribute(node, "kernel_shape", [])
+    strides = attribute(node, "strides", [1] * len(kernel))
+    after = attribute(node, "pads", [0] * 2 * len(kernel))[len(kernel) :]
     return any(stride + pad > size for size, stride, pad in zip(kernel, strides, after, strict=False))
 
 
@@ -135,13 +135,13 @@ def _body(node: ir.Node, graph: ir.Graph) -> onnx.FunctionProto | None:
     else:
         return None
     body = onnx.FunctionProto.FromString(source)
-    given = {attribute.name: attribute for attribute in call.attribute}
+    given = {each.name: each for each in call.attribute}
     for inner in body.node:
-        for attribute in [attribute for attribute in inner.attribute if attribute.ref_attr_name]:
-            inner.attribute.remove(attribute)
-            if attribute.ref_attr_name in given:
-                inner.attribute.append(given[attribute.ref_attr_name])
-                inner.attribute[-1].name = attribute.name
+        for each in [each for each in inner.attribute if each.ref_attr_name]:
+            inner.attribute.remove(each)
+            if each.ref_attr_name in given:
+                inner.attribute.append(given[each.ref_attr_name])
+                inner.attribute[-1].name = each.name
     return body if body.node and not any(next(subgraphs(inner), None) for inner in body.node) else None
 
 
@@ -153,7 +153,7 @@ def _expand(node: ir.Node, body: onnx.FunctionProto, graph: ir.Graph, names: set
             inner.domain,
             inner.op_type,
             [values.get(name) for name in inner.input],
-            [ir.serde.deserialize_attribute(attribute) for attribute in inner.attribute],
+            [ir.serde.deserialize_attribute(each) for each in inner.attribute],
             num_outputs=len(inner.output),
             name=f"{node.name}/{inner.op_type}_{index}",
             metadata_props=dict(node.metadata_props),

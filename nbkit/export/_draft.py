@@ -21,15 +21,6 @@ def key_of(node: NodeProto) -> str:
     return str(next(filter(None, node.output), ""))
 
 
-def is_standard(node: NodeProto) -> bool:
-    return node.domain in ("", "ai.onnx")
-
-
-def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
-    value = next((helper.get_attribute_value(each) for each in node.attribute if each.name == name), default)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
 def rewired(node: NodeProto, inputs: Sequence[str], outputs: Sequence[str] | None = None) -> NodeProto:
     copy = NodeProto()
     copy.CopyFrom(node)

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto
 
-from nbkit.export._draft import Draft, is_standard, key_of, rewired
-from nbkit.graph._walk import reads, subgraphs
+from nbkit.export._draft import Draft, key_of, rewired
+from nbkit.graph._walk import is_standard, reads, subgraphs
 
 # These allow fp16 on paper, but lose small terms in it, depend on the type itself, or have no fp16 kernels.
 _NEVER = frozenset(

@@ -7,12 +7,12 @@ import numpy as np
 from onnx import NodeProto, numpy_helper
 
 from nbkit.analysis._shapes import Layout
-from nbkit.export._draft import attribute, key_of
+from nbkit.export._draft import key_of
 from nbkit.export._half import half_positions
 from nbkit.export._ranges import Range, float_names
 from nbkit.graph._model import Model
 from nbkit.graph._trainable import REARRANGERS
-from nbkit.graph._walk import used_names
+from nbkit.graph._walk import attribute, used_names
 
 # Half of the largest fp16 number, because unseen inputs may go further than those that were tried.
 LIMIT = 65504 / 2

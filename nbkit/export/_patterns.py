@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from onnx import NodeProto
 
-from nbkit.export._draft import is_standard, key_of
+from nbkit.export._draft import key_of
 from nbkit.export._kinds import KINDS, UNKNOWN_KIND
 from nbkit.graph._model import Model
-from nbkit.graph._walk import reads
+from nbkit.graph._walk import is_standard, reads
 
 _ON_SCORES = frozenset({"Add", "Sub", "Mul", "Div", "Where", "Cast", "Reshape", "Flatten", "Tanh", "Max"})
 _ON_SHARES = frozenset({"Cast", "Reshape", "Dropout", "Identity", "Where", "Mul"})

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto
 
-from nbkit.export._draft import attribute
 from nbkit.export._ranges import Range, is_absurd
 from nbkit.export._rounding import Rounded, block_int4, per_channel_int8, usable_scale
 from nbkit.export._sites import Site, place_of
 from nbkit.graph._model import Model
-from nbkit.graph._walk import nested_nodes
+from nbkit.graph._walk import attribute, nested_nodes
 
 Scheme: TypeAlias = Literal["int8 static", "int8 dynamic", "int8 weights", "int4 weights"]
 

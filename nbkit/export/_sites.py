@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 from onnx import NodeProto
 
-from nbkit.export._draft import attribute, is_standard
 from nbkit.graph._model import Model
+from nbkit.graph._walk import attribute, is_standard
 
 # Below this, the scales and the nodes take more room than the integers save.
 _FEWEST_VALUES = 32

@@ -7,7 +7,7 @@ from numbers import Integral
 from nbkit.display._text import list_names, suggest
 from nbkit.errors import ArgumentError, ArgumentTypeError
 from nbkit.graph._spec import TensorSpec
-from nbkit.graph._walk import Uses
+from nbkit.graph._walk import Uses, attribute
 from nbkit.graph._weight import Weight, is_float
 
 TOKENS = 16
@@ -74,13 +74,12 @@ def _guess(key: str, spec: TensorSpec, axis: int, weights: Mapping[str, Weight],
     rank = len(dim_keys(spec))
     for node, position in uses.of(spec.name, through=("Identity", "Cast")):
         if position == 0 and len(node.input) > 1 and (weight := weights.get(node.input[1])):
-            numbers = {attribute.name: attribute.i for attribute in node.attribute}
             if node.op_type == "Conv" and axis == 1:
-                return int(weight.shape[1] * numbers.get("group", 1))
+                return int(weight.shape[1] * attribute(node, "group", 1))
             if node.op_type == "Conv" and (spec.name, rank, axis) == ("input_features", 3, 2):
                 return WHISPER_FRAMES
             if node.op_type in ("MatMul", "Gemm") and axis == rank - 1 and len(weight.shape) == 2:
-                return weight.shape[1 if numbers.get("transB") else 0]
+                return weight.shape[1 if attribute(node, "transB") else 0]
     if "batch" in key.lower() or (axis == 0 and not re.search("seq|len|token|time", key, re.IGNORECASE)):
         return 1
     readers = uses.of(spec.name, through=("Slice",))

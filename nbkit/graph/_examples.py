@@ -16,7 +16,7 @@ from nbkit.graph._example_shapes import TOKENS, choose_dims, dim_keys, past_dim
 from nbkit.graph._parts import Parts
 from nbkit.graph._spec import TensorSpec
 from nbkit.graph._trainable import REARRANGERS
-from nbkit.graph._walk import Uses
+from nbkit.graph._walk import Uses, attribute
 from nbkit.graph._weight import is_float
 
 MAX_EXAMPLE_BYTES = 16_000_000_000
@@ -111,5 +111,5 @@ class _Maker:
                 if (carrier := self._uses.producers.get(table)) and carrier.op_type in _TABLE_CARRIERS:
                     table = carrier.input[0]
                 if weight := self._parts.weights.get(table):
-                    lengths.append(weight.shape[next((a.i for a in node.attribute if a.name == "axis"), 0)])
+                    lengths.append(weight.shape[attribute(node, "axis", 0)])
         return min(lengths, default=None)

@@ -10,6 +10,7 @@ import onnx
 from onnx import ModelProto, helper
 
 from nbkit.errors import ModelError
+from nbkit.graph._walk import is_standard
 from nbkit.graph._weight import Weight
 
 # From this IR version on, an initializer need not be listed among the inputs.
@@ -59,9 +60,7 @@ class Parts:
     @property
     def opset(self) -> int:
         """The version of the standard operators, or 0 where the model imports none."""
-        return max(
-            (entry.version for entry in self.skeleton.opset_import if entry.domain in ("", "ai.onnx")), default=0
-        )
+        return max((entry.version for entry in self.skeleton.opset_import if is_standard(entry)), default=0)
 
     def copy_skeleton(self) -> ModelProto:
         proto = ModelProto()

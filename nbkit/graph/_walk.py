@@ -1,17 +1,28 @@
-"""Walks over a model's protos, into subgraphs and functions."""
+"""Reading a model's protos, and walking into subgraphs and functions."""
 
 from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper
+
+
+def is_standard(proto: NodeProto | OperatorSetIdProto) -> bool:
+    """Whether it is of ONNX's own domain, which has two spellings."""
+    return proto.domain in ("", "ai.onnx")
+
+
+def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
+    value = next((helper.get_attribute_value(each) for each in node.attribute if each.name == name), default)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     # A slice is a list, which is quicker to walk: protobuf's own containers end each loop by raising IndexError.
-    for attribute in node.attribute[:]:
-        if attribute.HasField("g"):
-            yield attribute.g
-        elif attribute.graphs:
-            yield from attribute.graphs
+    for each in node.attribute[:]:
+        if each.HasField("g"):
+            yield each.g
+        elif each.graphs:
+            yield from each.graphs
 
 
 def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:

@@ -16,7 +16,7 @@ from nbkit.errors import NbkitError
 from nbkit.files._stamp import FileStamp
 from nbkit.graph._model import Model
 from nbkit.graph._parts import Parts
-from nbkit.graph._walk import all_nodes, fresh_name, nested_nodes, subgraphs, used_names
+from nbkit.graph._walk import all_nodes, attribute, fresh_name, is_standard, nested_nodes, subgraphs, used_names
 from nbkit.runtime._binding import Runner, host_value, is_foreign
 from nbkit.runtime._failures import load_error, newest_ir_version
 from nbkit.runtime._resident import shared_stream
@@ -175,9 +175,9 @@ def _seed_random_nodes(proto: ModelProto, seed: int, opset: int) -> None:
     """ORT's own `set_seed` is global, so it would reach into other sessions."""
     rng = np.random.default_rng(seed)
     for node in all_nodes(proto):
-        if node.op_type not in _RANDOM_OPERATORS or node.domain not in ("", "ai.onnx"):
+        if node.op_type not in _RANDOM_OPERATORS or not is_standard(node):
             continue
         dropout = node.op_type == "Dropout"
-        if all(each.name != "seed" for each in node.attribute) and not (dropout and opset < _DROPOUT_HAS_SEED_FROM):
+        if attribute(node, "seed") is None and not (dropout and opset < _DROPOUT_HAS_SEED_FROM):
             drawn = int(rng.integers(1, 2**24))  # A float32 attribute holds these exactly.
             node.attribute.append(helper.make_attribute("seed", drawn if dropout else float(drawn)))

@@ -6,7 +6,7 @@ from nbkit.backends._ort import ort, plain_message
 from nbkit.display._text import list_names
 from nbkit.errors import ModelError, RunError
 from nbkit.graph._parts import Parts
-from nbkit.graph._walk import all_nodes
+from nbkit.graph._walk import all_nodes, is_standard
 
 _NEWEST_IR = re.compile(r"max supported IR version: (\d+)")
 _NEWEST_OPSET = re.compile(r"support for domain (\S+) is till opset (\d+)")
@@ -34,7 +34,7 @@ def load_error(error: Exception, parts: Parts, name: str, backend: str) -> Model
         op_type = match[2] or match[3]
         nodes = [node for node in all_nodes(parts.skeleton) if node.op_type == op_type]
         where = f" (node {list_names((node.name for node in nodes if node.name), 3)})" * any(n.name for n in nodes)
-        if nodes and nodes[0].domain not in ("", "ai.onnx"):
+        if nodes and not is_standard(nodes[0]):
             return ModelError(
                 f"model {name!r} uses the custom operator {op_type!r} of the domain {nodes[0].domain!r}{where}, which "
                 f"{runtime} does not know. Export the model with standard operators only."

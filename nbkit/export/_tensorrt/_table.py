@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from nbkit.export._draft import attribute, is_standard, key_of
+from nbkit.export._draft import key_of
 from nbkit.export._kinds import KINDS
 from nbkit.graph._model import Model
 from nbkit.graph._spec import TensorSpec, spec_of, type_name
-from nbkit.graph._walk import nested_nodes, subgraphs
+from nbkit.graph._walk import attribute, is_standard, nested_nodes, subgraphs
 from nbkit.graph._weight import is_float, numpy_dtype
 
 DESCRIBES = "TensorRT-RTX 1.7"

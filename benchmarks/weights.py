@@ -18,7 +18,7 @@ import numpy as np
 
 import nbkit
 from benchmarks.timing import print_header, print_ratio, race
-from nbkit.files._replace import _sync_tree
+from nbkit.files._replace import sync_tree
 from tests.real_models import downloaded
 
 FORMATS = ("default", "binary", "compact")
@@ -57,7 +57,7 @@ class Loaded:
 
 def savers(weights):
     def durable(save):
-        return lambda path: (save(path), _sync_tree(path))
+        return lambda path: (save(path), sync_tree(path))
 
     import safetensors.numpy
 

@@ -16,13 +16,13 @@ from onnx import GraphProto, NodeProto
 from nbkit.display._progress import Tracker
 from nbkit.errors import ModelError, RunError
 from nbkit.graph._model import Model
-from nbkit.graph._modules import _module_of
+from nbkit.graph._modules import module_of
 from nbkit.graph._opset import inlined
 from nbkit.graph._parts import Parts
 from nbkit.graph._walk import subgraphs
 from nbkit.graph._weight import Weight
 from nbkit.runtime._binding import Runner
-from nbkit.runtime._compile import _RANDOM_OPERATORS, Configure, Target, prepare, runner_for, session_starter
+from nbkit.runtime._compile import RANDOM_OPERATORS, Configure, Target, prepare, runner_for, session_starter
 from nbkit.weights._jobs import Job, run_jobs
 
 _TAG = re.compile(r"nbk(\d+)n")
@@ -66,7 +66,7 @@ class Tagged:
 
     def compile(self, target: Target, configure: Configure | None = None) -> Runner:
         """`compile_model` of the copy, which is made ready for ORT only once for each seed that matters."""
-        seed = target.seed if any(node.op_type in _RANDOM_OPERATORS for node in self.nodes) else None
+        seed = target.seed if any(node.op_type in RANDOM_OPERATORS for node in self.nodes) else None
         if seed not in self._starters:
             self._starters[seed] = session_starter(prepare(self.model, replace(target, seed=seed)), self.model.name)
         return runner_for(self.model, self._starters[seed](target, configure), target)
@@ -128,7 +128,7 @@ class Tagged:
 
     def _inner_places(self, nodes: list[NodeProto], parent: Origin) -> Iterator[tuple[str, str, int]]:
         for index, node in enumerate(nodes):
-            module = _module_of(node, self.source._parts.weights, self.source._uses) or parent.module
+            module = module_of(node, self.source._parts.weights, self.source._uses) or parent.module
             yield node.name or f"{parent.name}/{node_label(node, index)}", module, parent.position
 
 

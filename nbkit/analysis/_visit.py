@@ -19,7 +19,7 @@ from nbkit.graph._parts import Parts
 from nbkit.graph._walk import reads
 from nbkit.graph._weight import onnx_type
 from nbkit.runtime._checks import Checker
-from nbkit.runtime._compile import Target, _seed_random_nodes, compile_model, with_distinct_names
+from nbkit.runtime._compile import Target, compile_model, seed_random_nodes, with_distinct_names
 
 STRETCH_BYTES = 96_000_000
 # ORT's time to load a graph grows faster than the number of its outputs.
@@ -41,7 +41,7 @@ def visit_tensors(
     are left out, and with `names` so are all others. Random operators draw the same numbers on every visit.
     """
     proto = with_distinct_names(model)._parts.constant_skeleton()
-    _seed_random_nodes(proto, repeatable(target).seed or 0, model.opset)
+    seed_random_nodes(proto, repeatable(target).seed or 0, model.opset)
     constants = {node.output[0]: node for node in proto.graph.node if node.op_type == "Constant"}
     everything = list(proto.graph.node)
     order = running_order([reads(node) for node in everything], [node.output for node in everything])

@@ -13,7 +13,7 @@ from nbkit.analysis._measures import ErrorMeter, Errors
 from nbkit.export._data import Feed
 from nbkit.graph import _wire
 from nbkit.graph._model import Model
-from nbkit.graph._write import _tensor_fields
+from nbkit.graph._write import tensor_fields
 from nbkit.runtime._binding import Runner
 from nbkit.runtime._compile import Target, compile_model
 
@@ -60,7 +60,7 @@ def latency_ms(runner: Runner, feed: Feed) -> float:
 def file_size(model: Model) -> int:
     """The bytes of its ONNX file, without reading a large weight."""
     skeleton = model._parts.skeleton
-    fields = _tensor_fields(model._parts.weights, "", {})
+    fields = tensor_fields(model._parts.weights, "", {})
     bare = skeleton.graph.ByteSize()
     graph = bare + sum(len(head) + (tail.nbytes if tail else 0) for head, tail in fields)
     framing = len(_wire.prefix(_wire.MODEL_GRAPH, graph)) - len(_wire.prefix(_wire.MODEL_GRAPH, bare))

@@ -57,7 +57,7 @@ def replacing_tree(path: Path, check: Callable[[Path], None]) -> Iterator[Path]:
                 with holding_still(target):
                     _prepare(scratch, target, check)
                 yield scratch
-                _sync_tree(scratch)
+                sync_tree(scratch)
                 with holding_still(target):
                     _prepare(scratch, target, check)
                     _swap(scratch, target)
@@ -151,7 +151,7 @@ def _clear(scratch: Path, target: Path) -> None:
                 leftover.unlink()
 
 
-def _sync_tree(root: Path) -> None:
+def sync_tree(root: Path) -> None:
     if not root.is_dir():
         sync_file(root)
         return

@@ -49,19 +49,19 @@ def lineage(module: str) -> Iterator[str]:
 
 def map_modules(parts: Parts, uses: Uses) -> ModuleMap:
     nodes = list(parts.skeleton.graph.node)
-    modules = _merge_repeated_calls(nodes, [_module_of(node, parts.weights, uses) for node in nodes], parts.weights)
+    modules = _merge_repeated_calls(nodes, [module_of(node, parts.weights, uses) for node in nodes], parts.weights)
     by_output = {name: module for node, module in zip(nodes, modules, strict=True) for name in node.output}
     known = {ancestor for module in set(modules) for ancestor in lineage(module)}
     of_weights = {}
     for name in parts.weights:
         owner = name.rpartition(".")[0]
         readers = [node for node, _ in uses.of(name, through=CARRIERS) if node.output]
-        found = [by_output.get(node.output[0]) or _module_of(node, parts.weights, uses) for node in readers]
+        found = [by_output.get(node.output[0]) or module_of(node, parts.weights, uses) for node in readers]
         of_weights[name] = tuple(dict.fromkeys(filter(None, [owner if owner in known else "", *found]))) or (owner,)
     return ModuleMap(tuple(modules), of_weights)
 
 
-def _module_of(node: NodeProto, weights: Collection[str], uses: Uses) -> str:
+def module_of(node: NodeProto, weights: Collection[str], uses: Uses) -> str:
     notes = {entry.key: entry.value for entry in node.metadata_props}
     if MODULE_KEY in notes:
         return str(notes[MODULE_KEY])

@@ -110,7 +110,7 @@ def _write_model(file: BinaryIO, parts: Parts, location: str, offsets: Mapping[s
     model = parts.copy_skeleton()
     graph = model.graph.SerializeToString()
     model.ClearField("graph")
-    tensors = list(_tensor_fields(parts.weights, location, offsets))
+    tensors = list(tensor_fields(parts.weights, location, offsets))
     size = len(graph) + sum(len(head) + (tail.nbytes if tail else 0) for head, tail in tensors)
     file.write(model.SerializeToString() + _wire.prefix(_wire.MODEL_GRAPH, size) + graph)
     for head, tail in tensors:
@@ -121,7 +121,7 @@ def _write_model(file: BinaryIO, parts: Parts, location: str, offsets: Mapping[s
     tracker.advance(sum(weight.nbytes for weight in parts.weights.values() if weight.is_small))
 
 
-def _tensor_fields(
+def tensor_fields(
     weights: Mapping[str, Weight], location: str, offsets: Mapping[str, int]
 ) -> Iterator[tuple[bytes, Weight | None]]:
     """The bytes of each initializer field, and the weight whose raw data is still to follow them."""

@@ -21,7 +21,7 @@ from nbkit.runtime._binding import Runner, host_value, is_foreign
 from nbkit.runtime._failures import load_error, newest_ir_version
 from nbkit.runtime._resident import shared_stream
 
-_RANDOM_OPERATORS = frozenset(
+RANDOM_OPERATORS = frozenset(
     {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
 _DROPOUT_HAS_SEED_FROM = 12
@@ -69,7 +69,7 @@ def prepare(model: Model, target: Target) -> Parts:
     """The graph that ORT is given."""
     proto = with_distinct_names(model)._parts.constant_skeleton()
     if target.seed is not None:
-        _seed_random_nodes(proto, target.seed, model.opset)
+        seed_random_nodes(proto, target.seed, model.opset)
     if widened := widened_outputs(model):
         _widen(proto.graph, set(widened))
     return Parts(proto, model._parts.weights)
@@ -171,11 +171,11 @@ def _widen(graph: GraphProto, names: set[str]) -> None:
             output.type.tensor_type.elem_type = TensorProto.FLOAT
 
 
-def _seed_random_nodes(proto: ModelProto, seed: int, opset: int) -> None:
+def seed_random_nodes(proto: ModelProto, seed: int, opset: int) -> None:
     """ORT's own `set_seed` is global, so it would reach into other sessions."""
     rng = np.random.default_rng(seed)
     for node in all_nodes(proto):
-        if node.op_type not in _RANDOM_OPERATORS or not is_standard(node):
+        if node.op_type not in RANDOM_OPERATORS or not is_standard(node):
             continue
         dropout = node.op_type == "Dropout"
         if attribute(node, "seed") is None and not (dropout and opset < _DROPOUT_HAS_SEED_FROM):

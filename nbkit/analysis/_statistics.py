@@ -134,7 +134,8 @@ def leaves(value: Any) -> NDArray[Any]:
     """An array as it is, and all that a sequence or a map holds as one flat array."""
     if isinstance(value, np.ndarray):
         return value
-    return np.concatenate([array.reshape(-1) for array in _arrays(value)] or [np.empty(0)])
+    arrays = [] if value is None else [array.reshape(-1) for array in _arrays(value)]
+    return np.concatenate(arrays or [np.empty(0)])
 
 
 def _arrays(value: Any) -> Iterator[NDArray[Any]]:

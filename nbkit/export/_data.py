@@ -11,6 +11,7 @@ import numpy as np
 from nbkit.errors import InputError
 from nbkit.graph._example_shapes import dim_keys
 from nbkit.graph._model import Model
+from nbkit.runtime._batches import own_copy
 from nbkit.runtime._checks import Checker
 from nbkit.tensors._arrays import is_cupy, is_ortvalue, to_host
 
@@ -86,7 +87,7 @@ def _batches(model: Model, given: Batches, name: str) -> list[Feed]:
     if isinstance(given, str | bytes | np.ndarray) or not isinstance(given, Iterable):
         raise InputError(f"{wanted}, not a {type(given).__name__}.")
     if isinstance(given, Iterator):
-        given = map(_held, given)
+        given = map(own_copy, given)
     batches = [given] if isinstance(given, Mapping) else list(islice(given, MAX_BATCHES + 1))
     if not 0 < len(batches) <= MAX_BATCHES:
         raise InputError(f"{wanted}, from 1 to {MAX_BATCHES:,} of them, but has {'more' if batches else 'none'}.")
@@ -101,13 +102,6 @@ def _batches(model: Model, given: Batches, name: str) -> list[Feed]:
         if feed and all(isinstance(value, np.ndarray) and not value.size for value in feeds[-1].values()):
             raise InputError(f"{where} has no rows. Pass real inputs.")
     return feeds
-
-
-def _held(batch: Any) -> Any:
-    """A generator may fill the same dict and the same arrays again for its next batch."""
-    if type(batch) is not dict:
-        return batch
-    return {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in batch.items()}
 
 
 def _is_example(model: Model, batch: Feed) -> bool:

@@ -3,13 +3,14 @@
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 
 from nbkit.analysis._measures import ErrorMeter, Errors
+from nbkit.analysis._statistics import leaves
 from nbkit.export._data import Feed
 from nbkit.graph import _wire
 from nbkit.graph._model import Model
@@ -38,7 +39,7 @@ def errors_between(references: Iterable[Feed], others: Iterable[Feed]) -> dict[s
     meters: defaultdict[str, ErrorMeter] = defaultdict(ErrorMeter)
     for reference, other in zip(references, others, strict=True):
         for name, expected in reference.items():
-            ours, theirs = _as_array(expected), _as_array(other[name])
+            ours, theirs = leaves(expected), leaves(other[name])
             meters[name].add(*((ours, theirs) if ours.shape == theirs.shape else (np.zeros(1), np.full(1, np.nan))))
     return {name: meter.errors() for name, meter in meters.items()}
 
@@ -80,12 +81,3 @@ def _check(model: Model, *, full: bool) -> str | None:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return " ".join(str(error).split())
     return None
-
-
-def _as_array(value: Any) -> Any:
-    """A sequence or a map as one row."""
-    if isinstance(value, Mapping):
-        return np.array([value[key] for key in sorted(value)])
-    if isinstance(value, Sequence):
-        return np.concatenate([_as_array(item).reshape(-1) for item in value] or [np.zeros(0)])
-    return np.zeros(0) if value is None else value

@@ -58,6 +58,13 @@ class Batches:
             yield rows, feed
 
 
+def own_copy(batch: Any) -> Any:
+    """A generator may fill the same dict and the same arrays again for its next batch."""
+    if not isinstance(batch, Mapping):
+        return batch
+    return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in batch.items()}
+
+
 def _sliceable(spec: TensorSpec, value: Any) -> Any:
     if spec.kind != "tensor" or value is None:
         return value

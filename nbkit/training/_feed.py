@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbkit.errors import ArgumentError, ArgumentTypeError
+from nbkit.runtime._batches import own_copy
 from nbkit.tensors._arrays import may_be_on_a_device, to_host
 from nbkit.training._batches import Batches
 
@@ -53,8 +54,7 @@ class Stream:
         fresh = False
         while len(self._waiting) < count:
             if found := list(islice(self._iterator, 1)):
-                # A generator may fill the same arrays again for its next batch.
-                self._waiting.append(_copied(found[0]) if count > 1 else found[0])
+                self._waiting.append(own_copy(found[0]) if count > 1 else found[0])
                 fresh = False
             elif fresh or isinstance(self.data, Iterator):
                 break
@@ -80,12 +80,6 @@ def open_feed(data: Iterable[Batch], last: Indexed | Stream | None, place: Place
     if isinstance(data, Batches | Sequence):
         return Indexed(data, place)
     return last if isinstance(last, Stream) and last.data is data else Stream(data)
-
-
-def _copied(batch: Batch) -> Batch:
-    if not isinstance(batch, Mapping):
-        return batch
-    return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in batch.items()}
 
 
 def _checksum(*batches: object) -> int:

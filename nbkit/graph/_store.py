@@ -22,12 +22,12 @@ from nbkit.files._stamp import explain_os_errors
 from nbkit.graph._external import ExternalData
 from nbkit.graph._parts import Parts, require_graph
 from nbkit.graph._read import resolve_nested
-from nbkit.graph._weight import Weight, header_of
+from nbkit.graph._weight import Weight, header_of, rescue_weights
 from nbkit.weights._address import Address, parse_address
 from nbkit.weights._open import WeightStore, open_weights, with_store
 from nbkit.weights._save import save_store
 from nbkit.weights._sources import Source
-from nbkit.weights._trees import LocalTree
+from nbkit.weights._trees import LocalTree, Stamp
 
 SUFFIXES = (".zarr", ".zip")
 
@@ -64,7 +64,7 @@ def write_store(
             # Rounding a Resize's scale or a quantizer's would change shapes and zero points, not just last digits.
             sources[name] = Source(name, weight.size * weight.dtype.itemsize, weight.read, name not in roundable)
     if isinstance(place := parse_address(address), Path):
-        _detach(parts, Path(os.path.realpath(place)))
+        rescue_weights([Path(os.path.realpath(place))])
     return save_store(place, sources, graph.SerializeToString(deterministic=True), format, None, progress, None)
 
 
@@ -75,10 +75,19 @@ def read_store(address: Address) -> tuple[Parts, str]:
     return parts, name.removesuffix(".zip").removesuffix(".zarr")
 
 
+@dataclass(frozen=True, eq=False)
+class _StoreStamp:
+    path: Path
+    stamps: list[Stamp]
+
+    def is_current(self) -> bool:
+        return all(stamp.is_current() for stamp in self.stamps)
+
+
 @dataclass(frozen=True)
 class _StoredTensor:
     store: WeightStore
-    place: Path
+    stamp: _StoreStamp
     name: str
 
     def __call__(self) -> NDArray[Any]:
@@ -97,13 +106,6 @@ class _FolderStamp:
             return self.tree.files() == self.files
         except OSError:
             return False
-
-
-def _detach(parts: Parts, place: Path) -> None:
-    """Keep in memory what is still to be read from a store that is about to be replaced."""
-    for weight in parts.weights.values():
-        if isinstance(weight._source, _StoredTensor) and weight._source.place == place:
-            weight.array()
 
 
 def _read_parts(store: WeightStore) -> Parts:
@@ -127,7 +129,7 @@ def _read_parts(store: WeightStore) -> Parts:
     place = parse_address(store.path)
     # Over a network, reading all at once and in parallel is many times faster than one by one when needed.
     arrays = store._load(list(store), True) if isinstance(place, str) else {}
-    real_place = Path(os.path.realpath(place))
+    stamp = _StoreStamp(Path(os.path.realpath(place)), stamps)
     weights = {}
     for tensor in skeleton.graph.initializer:
         name = tensor.name
@@ -137,7 +139,7 @@ def _read_parts(store: WeightStore) -> Parts:
         if name in arrays:
             weight = Weight(header_of(tensor), arrays[name])
         else:
-            weight = Weight(header_of(tensor), _StoredTensor(store, real_place, name), identity + name)
+            weight = Weight(header_of(tensor), _StoredTensor(store, stamp, name), identity + name)
         if name not in store or (store.info(name).shape, store.info(name).dtype) != (weight.shape, weight.dtype):
             raise ModelError(f"weight {name!r} of {label} is missing, or does not fit the graph. Save the model again.")
         weights[name] = weight

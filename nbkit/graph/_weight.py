@@ -4,11 +4,11 @@ import hashlib
 import math
 import threading
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,18 +83,34 @@ def raw_size(header: TensorProto) -> int:
     return (math.prod(header.dims) * bits + 7) // 8
 
 
+class Origin(Protocol):
+    """A file or a store, as it was when it was opened."""
+
+    @property
+    def path(self) -> Path: ...
+
+    def is_current(self) -> bool: ...
+
+
+class Unread(Protocol):
+    """Values that are still in their file. A call reads a copy of them."""
+
+    @property
+    def stamp(self) -> Origin: ...
+
+    def __call__(self) -> NDArray[Any]: ...
+
+
 class Weight:
     """An initializer.
 
     Args:
         header: Its name, type, shape and notes, with no data.
-        source: Its values, which must not change afterwards, or a function that reads a copy of them.
+        source: Its values, which must not change afterwards, or where to read them.
         identity: Text that differs whenever the values might. By default their hash, which costs a pass over them.
     """
 
-    def __init__(
-        self, header: TensorProto, source: NDArray[Any] | Callable[[], NDArray[Any]], identity: str | None = None
-    ) -> None:
+    def __init__(self, header: TensorProto, source: NDArray[Any] | Unread, identity: str | None = None) -> None:
         if min(header.dims, default=0) < 0:
             raise ModelError(f"weight {header.name!r} has the negative shape {list(header.dims)}: the file is damaged.")
         self.header = header
@@ -105,7 +121,7 @@ class Weight:
         self._source = source
         if identity is not None:
             self.identity = identity
-        if isinstance(source, _FileRange):
+        if callable(source):
             with _REGISTERING:
                 _FROM_FILES.add(self)
 
@@ -193,7 +209,7 @@ class Weight:
 def rescue_weights(files: Collection[Path]) -> None:
     """Read in every live weight that still lies in one of these resolved paths, before nbkit replaces them."""
     with _REGISTERING:
-        unread = [(weight, source.stamp) for weight in _FROM_FILES if isinstance(source := weight._source, _FileRange)]
+        unread = [(weight, source.stamp) for weight in _FROM_FILES if callable(source := weight._source)]
     doomed = {stamp for stamp in {stamp for _, stamp in unread} if stamp.path.resolve() in files and stamp.is_current()}
     for weight, stamp in unread:
         if stamp in doomed:

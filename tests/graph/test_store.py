@@ -92,17 +92,21 @@ def test_a_damaged_graph_is_found_by_loading_and_by_verify(tmp_path):
 def test_a_model_never_takes_weights_from_a_store_that_replaced_its_own(tmp_path, format):
     model = nbkit.load_model(path := linear(seed=1).save(tmp_path / "m.zarr", format=format))
     bias = model.weights["b"].copy()
-    linear(seed=2).save(path, format=format)
+    other = linear(seed=2).save(tmp_path / "other.zarr", format=format)
+    path.rename(tmp_path / "old.zarr")
+    other.rename(path)
     np.testing.assert_array_equal(model.weights["b"], bias)
     with pytest.raises(errors.FileChangedError):
         model.weights["w"]
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_model_saved_over_its_own_store_stays_as_it_was(tmp_path, format):
+def test_open_models_stay_as_they_were_when_a_save_replaces_their_store(tmp_path, format):
     model = nbkit.load_model(path := linear().save(tmp_path / "m.zarr"))
+    bystander = nbkit.load_model(path)
     model.save(path, format=format)
     assert_same(model.weights, linear().weights)
+    assert_same(bystander.weights, linear().weights)
 
 
 @pytest.mark.parametrize("format", EXACT_FORMATS)

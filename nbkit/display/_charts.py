@@ -18,7 +18,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from nbkit.display._text import shorten
+from nbkit.display._text import cells, shorten
 
 INK = "#787f8a"
 # After Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
@@ -128,7 +128,7 @@ def _fitted(block: Block, inches: float) -> str:
     last = block.label.rpartition(".")[2]
     cut = last[: room - 1] + "…" if room >= 5 else ""
     choices = (f"{block.label} {block.note}", block.label, last)
-    return next((text for text in choices if sum(1 + (ord(each) > 0x2E80) for each in text) <= room), cut)
+    return next((text for text in choices if cells(text) <= room), cut)
 
 
 def series_chart(

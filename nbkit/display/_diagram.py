@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from nbkit.display._html import MAX_CELL_CHARACTERS, join
 from nbkit.display._layout import Point, lay_out
-from nbkit.display._text import shorten
+from nbkit.display._text import cells, shorten
 
 _HEIGHT, _PITCH, _MARGIN = 28, 62, 14
 # An edge runs straight down beside its label before it bends, and again into its arrowhead.
@@ -70,9 +70,9 @@ def diagram(
 ) -> tuple[Markup, list[Area]]:
     """The drawing, and where each box lies in it."""
     boxes = [box._replace(label=_line(box.label), gives=_line(box.gives)) for box in boxes]
-    widths = [round(22 + _cells(box.label) * _CHARACTER + _cells(_note(box)) * _SMALL_CHARACTER) for box in boxes]
+    widths = [round(22 + cells(box.label) * _CHARACTER + cells(_note(box)) * _SMALL_CHARACTER) for box in boxes]
     # The label of an edge hangs to the right of the box's middle, and needs room of its own.
-    room = [max(width, 2 * _cells(box.gives) * _SMALL_CHARACTER) for box, width in zip(boxes, widths, strict=True)]
+    room = [max(width, 2 * cells(box.gives) * _SMALL_CHARACTER) for box, width in zip(boxes, widths, strict=True)]
     layout = lay_out(room, [(arrow.source, arrow.target) for arrow in arrows])
     centres = [_pixels(point) for point in layout.centres]
     areas = [Area(x - width // 2, y, width, _HEIGHT) for (x, y), width in zip(centres, widths, strict=True)]
@@ -139,8 +139,3 @@ def _note(box: Box) -> str:
 def _line(text: str, limit: int = _LABEL_CHARACTERS) -> str:
     """XML refuses control characters, even escaped."""
     return "".join(char if char.isprintable() else " " for char in shorten(text, limit))
-
-
-def _cells(text: str) -> int:
-    """East Asian characters are twice as wide."""
-    return sum(1 + (ord(char) > 0x2E80) for char in text)

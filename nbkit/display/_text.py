@@ -52,6 +52,11 @@ def shorten(text: str, limit: int) -> str:
     return f"{text[:head]}…{text[len(text) - (limit - 1 - head) :]}"
 
 
+def cells(text: str) -> int:
+    """Its width in a monospace font, where East Asian characters are twice as wide."""
+    return sum(1 + (ord(char) > 0x2E80) for char in text)
+
+
 def list_names(names: Iterable[object], limit: int = 8) -> str:
     """`'a', 'b' and 3 more`."""
     quoted = [repr(name) for name in names]

@@ -17,7 +17,7 @@ from nbkit.display._text import format_bytes, format_ms
 from nbkit.errors import ArgumentError
 from nbkit.tensors import _copies
 from nbkit.tensors._arrays import to_host
-from nbkit.tensors._device import ARRAY_KINDS, Device
+from nbkit.tensors._device import ARRAY_KINDS, HOST_KINDS, Device
 
 if TYPE_CHECKING:
     from nbkit.display._charts import Chart
@@ -26,7 +26,6 @@ MAX_BYTES = 4_000_000_000
 SIZES = (1000, 4000, 16_000, 64_000, 250_000, 1_000_000, 4_000_000, 16_000_000, 64_000_000)
 _RUNS = range(3, 50)
 _SECONDS_A_SIZE = 0.03
-_HOST = ("cpu", "pinned")
 _DIRECTIONS = {
     (True, False): "Host to device",
     (False, True): "Device to host",
@@ -62,7 +61,11 @@ class Bandwidth(html.Result):
         directions = {
             title: pairs
             for on_host, title in _DIRECTIONS.items()
-            if (pairs := {p: rows for p, rows in self._by_pair().items() if tuple(s in _HOST for s in p) == on_host})
+            if (
+                pairs := {
+                    p: rows for p, rows in self._by_pair().items() if tuple(s in HOST_KINDS for s in p) == on_host
+                }
+            )
         }
         columns = min(2, len(directions))
         grid = (-(-len(directions) // columns), columns)
@@ -75,7 +78,7 @@ class Bandwidth(html.Result):
             colours: dict[tuple[str, ...], str] = {}
             for pair, rows in list(pairs.items())[:most]:
                 # A pageable copy shares its colour with the pinned one between the same places.
-                route = pair if set(pair) <= set(_HOST) else tuple(side.replace("pinned", "cpu") for side in pair)
+                route = pair if set(pair) <= set(HOST_KINDS) else tuple(side.replace("pinned", "cpu") for side in pair)
                 axes.plot(
                     [row.size_bytes for row in rows],
                     [row.gb_per_second for row in rows],

@@ -7,9 +7,9 @@ from nbkit.backends._table import BACKENDS
 from nbkit.display._text import list_names, suggest
 from nbkit.errors import ArgumentError, ArgumentTypeError, DeviceError
 
-_HOST_KINDS = ("cpu", "pinned")
-ARRAY_KINDS = (*_HOST_KINDS, "cuda")
-KINDS = (*_HOST_KINDS, *dict.fromkeys(backend.memory for backend in BACKENDS.values() if backend.memory))
+HOST_KINDS = ("cpu", "pinned")
+ARRAY_KINDS = (*HOST_KINDS, "cuda")
+KINDS = (*HOST_KINDS, *dict.fromkeys(backend.memory for backend in BACKENDS.values() if backend.memory))
 _NAME = re.compile(r"(?P<kind>[^:]*)(?::(?P<index>[0-9]{1,6}))?")
 
 
@@ -33,11 +33,11 @@ class Device:
             raise _unknown(name)
         object.__setattr__(self, "kind", match["kind"])
         object.__setattr__(self, "index", int(match["index"] or 0))
-        if self.index and self.kind in _HOST_KINDS:
+        if self.index and self.kind in HOST_KINDS:
             raise ArgumentError(f"there is no device {name!r}: host memory has no index. Use {self.kind!r}.")
 
     def __str__(self) -> str:
-        return self.kind if self.kind in _HOST_KINDS else f"{self.kind}:{self.index}"
+        return self.kind if self.kind in HOST_KINDS else f"{self.kind}:{self.index}"
 
     def __repr__(self) -> str:
         return f"Device({str(self)!r})"

@@ -17,7 +17,7 @@ Parts: TypeAlias = list[bytes | memoryview]
 
 _CHECKSUM_BYTES = 4
 # Zstandard spends at least 4 bytes on each block of 128 KiB.
-_BEST_RATIO = 2**15
+BEST_RATIO = 2**15
 
 
 class ChunkError(Exception):
@@ -41,7 +41,7 @@ def require_size(layout: ArrayLayout, size: int | None) -> None:
     full = layout.chunk_bytes
     if not layout.compressed and size != full + _CHECKSUM_BYTES:
         raise ChunkError(f"has {size:,} bytes instead of {full + _CHECKSUM_BYTES:,}")
-    if not full // _BEST_RATIO + _CHECKSUM_BYTES < size <= 2 * full + 1024:
+    if not full // BEST_RATIO + _CHECKSUM_BYTES < size <= 2 * full + 1024:
         raise ChunkError(f"has {size:,} bytes, which cannot be {full:,} bytes compressed")
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from nbkit.display._text import format_bytes
 from nbkit.errors import FileChangedError, NbkitError, WeightsError
+from nbkit.weights._chunks import BEST_RATIO
 from nbkit.weights._dtypes import DTYPES, Array, DType, is_shape, name_of, zarr_name
 from nbkit.weights._jobs import Job
 from nbkit.weights._layout import DOCUMENT
@@ -27,7 +28,6 @@ MAX_UNSTORED_BYTES = 2**30
 
 _V2_ARRAY = ".zarray"
 _V2_ATTRIBUTES = ".zattrs"
-_BEST_RATIO = 2**15
 # numcodecs also has codecs that unpickle, and zarr-python would run them.
 _COMPRESSORS = {"blosc", "bz2", "gzip", "lz4", "lzma", "pcodec", "zfpy", "zlib", "zstd"}
 _CODECS = _COMPRESSORS | {
@@ -98,7 +98,7 @@ class ForeignReader(Reader):
         self.tensors[name] = TensorInfo(dtype, tuple(array.shape), dtype)
         chunks = [key for key in self._files[name] if key not in (DOCUMENT, _V2_ARRAY, _V2_ATTRIBUTES)]
         chunk_bytes = math.prod(array.shards or array.chunks) * dtype.itemsize
-        ratio = _BEST_RATIO if codecs & _COMPRESSORS else 16
+        ratio = BEST_RATIO if codecs & _COMPRESSORS else 16
         # Asking each chunk's size is slow over a network, and only a large claim needs it.
         sizes = (tree.size(key) or 0 for key in chunks)
         stored = sum(min(chunk_bytes, size * ratio) for size in sizes) if array.nbytes > 2**20 else array.nbytes

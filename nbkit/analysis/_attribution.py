@@ -36,7 +36,7 @@ class Attribution:
     layout_copies: set[Key]
 
 
-def attribute(tagged: Tagged, optimized: GraphProto, ran: Collection[Key]) -> Attribution:
+def attribute_kernels(tagged: Tagged, optimized: GraphProto, ran: Collection[Key]) -> Attribution:
     """`ran` lists the kernels in the order of their first calls."""
     names: defaultdict[Key, list[str]] = defaultdict(list)
     for key in ran:

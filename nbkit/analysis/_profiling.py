@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto
 
-from nbkit.analysis._attribution import attribute, attribute_by_name
+from nbkit.analysis._attribution import attribute_by_name, attribute_kernels
 from nbkit.analysis._costs import node_costs, peak_activation_bytes
 from nbkit.analysis._events import read_runs, record, scratch_folder
 from nbkit.analysis._job import Job, open_job
@@ -63,7 +63,7 @@ def profile(
         compiled = [key for key, (_, provider) in details.items() if key[-1].startswith(provider)]
         found = attribute_by_name(tagged, details, compiled)
     else:
-        found = attribute(tagged, optimized, details)
+        found = attribute_kernels(tagged, optimized, details)
     return Profile(
         job,
         break_down(tagged, tally, details, found, node_costs(tagged, observed)),

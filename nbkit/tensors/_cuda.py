@@ -112,7 +112,10 @@ def contiguous(array: Any, *, fresh: bool = False) -> Any:
 
 
 def move(source: Any, target: Any, stream: Any) -> None:
-    """Queue the copy of one contiguous array to another."""
+    """Queue the copy of one contiguous array to another.
+
+    CuPy's docstrings ask for pinned memory. CUDA takes pageable memory too, and may then block.
+    """
     if not is_cupy(source):
         target.data.copy_from_host_async(source.ctypes.data, source.nbytes, stream)
     elif not is_cupy(target):

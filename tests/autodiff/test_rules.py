@@ -185,7 +185,7 @@ def test_windows_of_any_geometry(operator, data):
     "pool",
     [
         "MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>",
-        "AveragePool<kernel_shape=[2,3], strides=[2,2], pads=[1,0,1,0], ceil_mode=1, count_include_pad=1>",
+        "AveragePool<kernel_shape=[2,2], strides=[2,2], pads=[1,0,1,0], ceil_mode=1, count_include_pad=1>",
         "MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>",
     ],
 )

@@ -101,8 +101,9 @@ class _CrossEntropy(_Loss):
 
     def _build(self, op: "Op", value: Any, target: Any, spec: TensorSpec) -> Any:
         target.metadata_props.update({_CLASSES_OF_KEY: spec.name, _IGNORE_INDEX_KEY: str(self.ignore_index)})
-        # Reshape fails on too few labels, where GatherElements would take only the first rows.
-        labels = op.Reshape(op.Cast(target, to=TensorProto.INT64), op.Concat(op.Shape(value, end=-1), [1], axis=0))
+        # Reshape fails on too few labels, where GatherElements would take only the first rows. From a shape
+        # that is put together with Concat, ORT would make one with -1 in it.
+        labels = op.Reshape(op.Cast(target, to=TensorProto.INT64), op.Shape(op.Slice(value, [0], [1], [-1])))
         counted = op.Not(op.Equal(labels, self.ignore_index))
         classes = op.Shape(value, start=-1)
         safe = op.Max(op.Min(labels, op.Sub(classes, 1)), 0)

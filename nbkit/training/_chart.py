@@ -11,6 +11,8 @@ from nbkit.display._charts import PALETTE, Chart, add_axes, add_legend, literal,
 if TYPE_CHECKING:
     from nbkit.training._history import History
 
+MAX_GROUPS = len(PALETTE) - 2
+
 _MAX_POINTS = 600
 
 
@@ -35,9 +37,6 @@ def history_chart(history: "History") -> Chart:
         axes.locator_params(axis="x", integer=True, nbins=4)
     add_legend(loss)
     return chart
-
-
-MAX_GROUPS = len(PALETTE) - 2
 
 
 def group_colour(index: int) -> str:

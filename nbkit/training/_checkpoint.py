@@ -15,9 +15,10 @@ from nbkit.graph._model import Model
 from nbkit.graph._weight import is_float
 from nbkit.training._feed import Place
 from nbkit.training._history import History
-from nbkit.weights._address import Address
+from nbkit.weights._address import Address, parse_address
+from nbkit.weights._guard import require_local_store
 from nbkit.weights._open import WeightStore, with_store
-from nbkit.weights._save import save_weights
+from nbkit.weights._save import _OTHER_FORMATS, save_weights
 
 VERSION = 1
 
@@ -56,6 +57,15 @@ def frozen_checksums(model: Model, trained: Mapping[str, Any]) -> dict[str, int]
         for name, weight in model._parts.weights.items()
         if name not in trained and is_float(weight.dtype)
     }
+
+
+def check_path(path: Address) -> None:
+    """Refuse before the training what would be refused after it."""
+    place = parse_address(path)
+    if str(place).lower().endswith(_OTHER_FORMATS):
+        raise ArgumentError(f"a checkpoint is a Zarr store. End '{place}' in .zarr or .zip.")
+    if isinstance(place, Path) and place.exists():
+        require_local_store(str(place), False, place.resolve())
 
 
 def write(path: Address, checkpoint: Checkpoint, format: str, progress: ProgressOption) -> Path | str:

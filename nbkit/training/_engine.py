@@ -50,7 +50,7 @@ class Engine:
         if len(batches) == 1:
             return self._run(self._backward, batches[0])
         for batch in batches:
-            self._check(batch)
+            self.check(batch)
         counts = [self.targets.count(batch) for batch in batches]
         total, sums = 0.0, dict[str, Any]()
         for batch, count in zip(batches, counts, strict=True):
@@ -82,7 +82,7 @@ class Engine:
     def _compile(self, model: Model) -> Runner:
         return compile_model(model, self._target, _configure)
 
-    def _check(self, batch: Batch) -> None:
+    def check(self, batch: Batch) -> None:
         if not isinstance(batch, Mapping):
             raise InputError(
                 f"a batch must be a dict with the keys {list_names(self._checker.specs)}, not a {type(batch).__name__}."
@@ -90,7 +90,7 @@ class Engine:
         self._checker.check_names(batch)
 
     def _run(self, runner: Runner, batch: Batch) -> tuple[float, dict[str, Any]]:
-        self._check(batch)
+        self.check(batch)
         results = runner.run({**batch, **self.params}, device=self.device)
         loss = float(to_host(results.pop(LOSS)))
         if not math.isfinite(loss):

@@ -24,7 +24,7 @@ from nbkit.training._engine import Engine
 from nbkit.training._feed import Batch, Indexed, Place, Stream, check_batches, open_feed
 from nbkit.training._history import History
 from nbkit.training._setup import Loss, groups_table, trained_names, with_loss
-from nbkit.weights._address import Address, parse_address
+from nbkit.weights._address import Address
 
 Rate: TypeAlias = float | Callable[[int], float]
 
@@ -114,10 +114,13 @@ class Trainer(html.Result):
         validate_every = _interval("validate_every", validate_every, "validation", validation)
         checkpoint_every = _interval("checkpoint_every", checkpoint_every, "checkpoint", checkpoint)
         if checkpoint is not None:
-            parse_address(checkpoint)
+            _checkpoint.check_path(checkpoint)
         if validation is not None:
             check_batches("validation", validation)
             validation = list(validation) if isinstance(validation, Iterator) else validation
+            if (sample := next(iter(validation), None)) is None:
+                raise ArgumentError("validation has no batch. Give at least one, or leave it out.")
+            self._engine.check(sample)
         feed = self._feed = open_feed(batches, self._feed, self._place)
         first = self.steps
 

@@ -132,7 +132,7 @@ class TrainingPanel(Panel):
         if on_text != self._on_text:
             self._on_text = on_text
             self._rule.value, self._rate.value = (recipe.MUON, "5e-3") if on_text else ("AdamW", "1e-4")
-        self._draw_groups()
+        self._when_mapped(self._draw_groups)
 
     def _groups_changed(self) -> None:
         self._clear_message()
@@ -273,12 +273,7 @@ class TrainingPanel(Panel):
 
         self._jobs.start("Restoring", self._showing_errors()(job))
 
-    def _snapshot(self) -> Markup:
-        history = self._run.trainer.history._html() if self._run and self._run.trainer.steps else ""
-        return html.card(
-            f"{self._title}: {self.model.name}",
-            html.caption(f"{self._purpose} Run the notebook to use its controls."),
-            controls.shown(self._groups),
-            controls.shown(self._message),
-            history,
-        )
+    def _contents(self) -> list[Markup]:
+        """A picture in place of the SVG, which GitHub would strip."""
+        history = [self.trainer.history._html()] if self.trainer and self.trainer.steps else []
+        return [controls.shown(self._groups), *history]

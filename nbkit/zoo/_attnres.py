@@ -57,10 +57,10 @@ def _build(config: AttnResConfig, seed: int, name: str) -> Model:
 
 @dataclass(frozen=True)
 class _Source:
-    """Something that a sublayer may read, with the factor that normalizes it: a block's is computed only once."""
+    """Something that may be read, with its score for each of its readers, by their index."""
 
     value: "Value"
-    inverse_rms: "Value"
+    scores: dict[int, "Value"]
 
 
 class _Network:
@@ -92,28 +92,42 @@ class _Network:
         return hidden
 
     def over_depth(self, embedded: "Value") -> Any:
-        op, block_size = self.op, self.config.num_layers // self.config.num_blocks
+        op, last = self.op, self.config.num_layers
+        block_size = last // self.config.num_blocks
+        self.queries = [self.query(f"layers.{index}.mix") for index in range(last)] + [self.query("mix")]
         with op.module("embedding"):
-            blocks = [self.source(embedded)]
+            blocks = [self.source(embedded, range(last + 1))]
         partial: list[_Source] = []
-        for index in range(self.config.num_layers):
+        for index in range(last):
+            ends_block = (index + 1) % block_size == 0
             with op.module(f"layers.{index}"):
-                output = self.sublayer(index, self.mix(blocks + partial))
-                partial = [self.source(op.Add(partial[0].value, output) if partial else output)]
-            if (index + 1) % block_size == 0:
+                output = self.sublayer(index, self.mix(index, blocks + partial))
+                readers = range(index + 1, last + 1 if ends_block else index + 2)
+                partial = [self.source(op.Add(partial[0].value, output) if partial else output, readers)]
+            if ends_block:
                 blocks, partial = blocks + partial, []
-        return self.mix(blocks)
+        return self.mix(last, blocks)
 
-    def mix(self, sources: list[_Source]) -> Any:
-        """Σ αᵢ vᵢ, where α = softmax(query · RMS_gain(vᵢ)). That is (vᵢ · query ⊙ gain) / rms(vᵢ), which is cheaper."""
+    def query(self, module: str) -> Any:
+        """query · RMS_gain(v) is (v · query ⊙ gain) / rms(v), which is cheaper. This is query ⊙ gain, as a column."""
         op, width = self.op, self.config.d_model
+        with op.module(module):
+            return op.Unsqueeze(op.Mul(self.constant("query", 0, width), self.constant("gain", 1, width)), [1])
+
+    def source(self, value: "Value", readers: range) -> _Source:
+        """No query depends on the input, so one product scores a source for all who will read it."""
+        op, queries = self.op, [self.queries[index] for index in readers]
+        with op.module("scores"):
+            product = op.MatMul(value, op.Concat(*queries, axis=1) if len(queries) > 1 else queries[0])
+            scores = self.columns(op.Div(product, self.rms(value)), len(readers))
+        return _Source(value, dict(zip(readers, scores, strict=True)))
+
+    def mix(self, reader: int, sources: list[_Source]) -> Any:
+        """Σ αᵢ vᵢ, where α is the softmax of the sources' scores."""
+        op = self.op
         with op.module("mix"):
-            query = op.Mul(self.constant("query", 0, width), self.constant("gain", 1, width))
-            query = op.Unsqueeze(query, [1])
-            scores = [op.Mul(op.MatMul(source.value, query), source.inverse_rms) for source in sources]
-            alpha = op.Softmax(op.Concat(*scores, axis=-1), axis=-1)
-            count = len(sources)
-            shares = op.Split(alpha, axis=-1, num_outputs=count, _outputs=count) if count > 1 else [alpha]
+            alpha = op.Softmax(op.Concat(*(source.scores[reader] for source in sources), axis=-1), axis=-1)
+            shares = self.columns(alpha, len(sources))
             mixed, *others = [op.Mul(source.value, share) for source, share in zip(sources, shares, strict=True)]
             for other in others:
                 mixed = op.Add(mixed, other)
@@ -165,8 +179,8 @@ class _Network:
         with op.module("norm"):
             return op.Mul(op.Div(hidden, self.rms(hidden)), self.constant("weight", 1, self.config.d_model))
 
-    def source(self, value: "Value") -> _Source:
-        return _Source(value, self.op.Reciprocal(self.rms(value)))
+    def columns(self, value: "Value", count: int) -> Any:
+        return self.op.Split(value, axis=-1, num_outputs=count, _outputs=count) if count > 1 else [value]
 
     def rms(self, value: "Value") -> Any:
         op = self.op

@@ -1,0 +1,50 @@
+import numpy as np
+import onnx
+import pytest
+
+import nbkit
+from tests.models import parsed
+
+
+def encoder(dims="n, t, 4", mask=", int64[n, t] attention_mask"):
+    return parsed(f"m (float[{dims}] x{mask}) => (float[{dims}] logits) {{ logits = Neg(x) }}", 13)
+
+
+@pytest.mark.parametrize(
+    ("model", "shape", "options", "pool"),
+    [
+        (encoder(), (2, 3, 4), {}, lambda x: np.stack([x[0, :2].mean(0), 0 * x[1, 0]])),
+        (encoder(), (2, 3, 4), {"pooling": "first"}, lambda x: x[:, 0]),
+        (encoder(mask=""), (2, 3, 4), {}, lambda x: x.mean(1)),
+        (encoder("n, 4, h, w", ""), (2, 4, 3, 2), {}, lambda x: x.mean((2, 3))),
+        (encoder("n, 4", ""), (2, 4), {}, lambda x: x),
+    ],
+)
+def test_the_head_is_a_linear_layer_on_the_pooled_features(session, rng, model, shape, options, pool):
+    inputs = {"x": rng.standard_normal(shape, np.float32), "attention_mask": [[1, 1, 0], [0, 0, 0]]}
+    headed = nbkit.add_head(model, 5, **options)
+    onnx.checker.check_model(headed.to_proto(), full_check=True)
+    assert headed.outputs == (nbkit.TensorSpec("logits", np.float32, ["n", 5]),)
+    assert headed.select("classifier.*") == ["classifier.weight", "classifier.bias"]
+    logits = session.run(headed, {spec.name: inputs[spec.name] for spec in model.inputs})["logits"]
+    np.testing.assert_allclose(logits, pool(-inputs["x"]) @ headed.weights["classifier.weight"], atol=1e-6)
+
+
+def test_a_width_that_the_model_does_not_declare_is_found():
+    model = parsed("m (float[n, 3] x) => (float[n, unsaid] y) { y = Concat <axis = 1> (x, x) }")
+    assert nbkit.add_head(model, 2).weights["classifier.weight"].shape == (6, 2)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (encoder("n", ""), {}, "batch axis"),
+        (encoder("n, 4", ""), {"pooling": "first"}, "tokens"),
+        (encoder(), {"pooling": "max"}, "pooling"),
+        (encoder(), {"mask": "padding"}, "no input 'padding'"),
+        (nbkit.add_head(encoder(), 2), {}, "another name="),
+    ],
+)
+def test_features_that_take_no_head_are_refused(model, options, message):
+    with pytest.raises(ValueError, match=message):
+        nbkit.add_head(model, 2, **options)

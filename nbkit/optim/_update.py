@@ -20,6 +20,8 @@ from nbkit.tensors._arrays import is_cupy, to_host
 BLOCK = 1 << 17
 # Below this, threads lose more in handing the GIL to and fro than they gain.
 _THREADS_FROM_ELEMENTS = 1 << 15
+# Below this, a rule's NumPy calls cost more than copying the tensor into one block with others, and back.
+_PACKED_BELOW_ELEMENTS = 1 << 11
 
 
 @dataclass
@@ -70,7 +72,9 @@ def gradient_norms(updates: Sequence[Update]) -> list[float]:
     jobs = [
         (index, partial(_sum_of_squares, block))
         for index, update in enumerate(updates)
-        for (block,) in ([(update.grad,)] if is_cupy(update.grad) else _blocks(update.grad))
+        for (block,) in (
+            [(update.grad,)] if update.grad.size <= BLOCK or is_cupy(update.grad) else _blocks(update.grad)
+        )
     ]
     on_host = sum(update.grad.size for update in updates if not is_cupy(update.grad))
     in_threads = on_host >= 32 * BLOCK and not any(is_cupy(update.grad) for update in updates)
@@ -88,10 +92,14 @@ def apply_all(updates: Sequence[Update]) -> None:
     in_turn: list[Callable[[], None]] = []
     blocks: list[Callable[[], None]] = []
     matrices: list[Callable[[], None]] = []
+    small: dict[tuple[object, ...], list[Update]] = {}
     for update in sorted(updates, key=lambda update: -update.param.size):
         arrays = (update.param, update.grad, *update.state.values())
         if is_cupy(update.param):
             in_turn.append(partial(_apply_on_cuda, update))
+        elif update.rule.elementwise and update.param.size < _PACKED_BELOW_ELEMENTS:
+            alike = (id(update.rule), update.lr, update.step, update.factor, update.param.dtype, *update.state)
+            small.setdefault(alike, []).append(update)
         elif update.rule.elementwise:
             for block in _blocks(*arrays):
                 jobs = blocks if block[0].size >= _THREADS_FROM_ELEMENTS else in_turn
@@ -100,6 +108,7 @@ def apply_all(updates: Sequence[Update]) -> None:
             # A user's rule need not be safe in threads.
             jobs = matrices if type(update.rule) is Muon else in_turn
             jobs.append(partial(_apply_on_host, update, *arrays))
+    in_turn += [partial(_apply_packed, alike) for alike in small.values()]
     run_all(in_turn, in_threads=False)
     run_all(blocks, in_threads=True)
     run_matrix_jobs(matrices)
@@ -109,6 +118,17 @@ def _apply_on_host(update: Update, param: Array, grad: Array, *state: Array) -> 
     grad = grad.astype(working_dtype(param), copy=False).view()
     grad.flags.writeable = False
     update.apply(param, grad, state)
+
+
+def _apply_packed(updates: Sequence[Update]) -> None:
+    columns = list(zip(*((each.param, *each.state.values()) for each in updates), strict=True))
+    param, *state = packed = [np.concatenate(column, axis=None) for column in columns]
+    grad = np.concatenate([each.grad for each in updates], axis=None, dtype=working_dtype(param), casting="unsafe")
+    _apply_on_host(updates[0], param, grad, *state)
+    for column, block in zip(columns, packed, strict=True):
+        end = 0
+        for array in column:
+            array[...] = block[end : (end := end + array.size)].reshape(array.shape)
 
 
 def _apply_on_cuda(update: Update) -> None:

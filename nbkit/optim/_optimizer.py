@@ -12,9 +12,9 @@ from nbkit.display._text import format_shape, list_names, plural, suggest
 from nbkit.errors import ArgumentError, ArgumentTypeError, UnknownNameError
 from nbkit.optim import _clipping, _state
 from nbkit.optim._groups import Group, GroupStep, describe_rate, named_and_disjoint, resolve_rate
+from nbkit.optim._interrupts import uninterrupted
 from nbkit.optim._numbers import check_number
 from nbkit.optim._rules import Array
-from nbkit.optim._threads import uninterrupted
 from nbkit.optim._update import Update, apply_all, gradient_norms
 from nbkit.tensors._arrays import is_cupy
 

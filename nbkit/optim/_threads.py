@@ -1,11 +1,9 @@
-"""Spreading NumPy work over the cores, and finishing it even when the user interrupts."""
+"""Spreading NumPy work over the cores."""
 
 import os
-import signal
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -49,23 +47,6 @@ def run_matrix_jobs(jobs: Sequence[Callable[[], None]]) -> None:
     shared = 1 < _cores() <= min(len(jobs), _MAX_THREADS)
     with _blas().limit(limits=1) if shared else nullcontext():
         run_all(jobs, in_threads=shared)
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C, or a kernel's interrupt, back until the block has ended."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    held = []
-    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            handler(*held[0])
 
 
 _cores = cache(usable_cores)

@@ -14,8 +14,8 @@ from nbkit.display._text import plural
 from nbkit.errors import ArgumentError, ArgumentTypeError, NonFiniteError, RunError
 from nbkit.graph._model import Model
 from nbkit.graph._sources import Source, load_model
+from nbkit.optim._interrupts import uninterrupted
 from nbkit.optim._optimizer import GroupOptimizer
-from nbkit.optim._threads import uninterrupted
 from nbkit.runtime._config import whole_number
 from nbkit.runtime._session import Session, require_session
 from nbkit.tensors._arrays import write

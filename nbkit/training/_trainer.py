@@ -11,7 +11,7 @@ from markupsafe import Markup
 from nbkit.display import _html as html
 from nbkit.display._progress import ProgressOption, Tracker
 from nbkit.display._text import plural
-from nbkit.errors import ArgumentError, ArgumentTypeError, NonFiniteError, RunError
+from nbkit.errors import ArgumentError, ArgumentTypeError, NonFiniteError
 from nbkit.graph._model import Model
 from nbkit.graph._sources import Source, load_model
 from nbkit.optim._interrupts import uninterrupted
@@ -44,8 +44,6 @@ class Trainer(html.Result):
     ) -> None:
         self._given = load_model(model)
         session = require_session(session)
-        if session._closed:
-            raise RunError("this session is closed. Make a new one with nbkit.Session().")
         objective = with_loss(self._given, loss)
         self._engine = Engine(objective, trained_names(objective, optimizer), session)
         self._optimizer = optimizer

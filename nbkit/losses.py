@@ -26,11 +26,11 @@ if TYPE_CHECKING:
 __all__ = ["binary_cross_entropy", "cross_entropy", "mean_squared_error"]
 
 # From here on, every reduction takes its axes as an input.
-_OPSET = 18
+OPSET = 18
 # Notes on a target input, from which a trainer can say which label is wrong, and how many count.
-_CLASSES_OF_KEY = "nbkit.classes_of"
-_IGNORE_INDEX_KEY = "nbkit.ignore_index"
-_PROBABILITIES_KEY = "nbkit.probabilities"
+CLASSES_OF_KEY = "nbkit.classes_of"
+IGNORE_INDEX_KEY = "nbkit.ignore_index"
+PROBABILITIES_KEY = "nbkit.probabilities"
 
 
 def cross_entropy(
@@ -77,7 +77,7 @@ class _Loss:
                     value = op.Cast(value, to=TensorProto.FLOAT)
                 return {"loss": self._build(op, value, target, spec)}
 
-        return model.extend(extension, opset=_OPSET)
+        return model.extend(extension, opset=OPSET)
 
     def _target_spec(self, output: TensorSpec, dtype: type) -> TensorSpec:
         return TensorSpec(self.target, dtype, output.shape)
@@ -100,7 +100,7 @@ class _CrossEntropy(_Loss):
         return TensorSpec(self.target, np.int64, output.shape and output.shape[:-1])
 
     def _build(self, op: "Op", value: Any, target: Any, spec: TensorSpec) -> Any:
-        target.metadata_props.update({_CLASSES_OF_KEY: spec.name, _IGNORE_INDEX_KEY: str(self.ignore_index)})
+        target.metadata_props.update({CLASSES_OF_KEY: spec.name, IGNORE_INDEX_KEY: str(self.ignore_index)})
         # Reshape fails on too few labels, where GatherElements would take only the first rows. From a shape
         # that is put together with Concat, ORT would make one with -1 in it.
         labels = op.Reshape(op.Cast(target, to=TensorProto.INT64), op.Shape(op.Slice(value, [0], [1], [-1])))
@@ -119,7 +119,7 @@ class _CrossEntropy(_Loss):
 
 class _BinaryCrossEntropy(_Loss):
     def _build(self, op: "Op", value: Any, target: Any, spec: TensorSpec) -> Any:
-        target.metadata_props[_PROBABILITIES_KEY] = "true"
+        target.metadata_props[PROBABILITIES_KEY] = "true"
         target = _shaped_like(op, target, value)
         # softplus(x) − x · t, in a form that overflows on no backend and has the right slope at 0.
         size = op.Abs(value)

@@ -11,7 +11,7 @@ from nbkit.graph._model import Model
 from nbkit.graph._sources import Source, load_model
 from nbkit.graph._spec import TensorSpec
 from nbkit.graph._weight import is_float
-from nbkit.losses import _OPSET
+from nbkit.losses import OPSET
 from nbkit.runtime._config import whole_number
 from nbkit.runtime._session import Session
 
@@ -70,7 +70,7 @@ def add_head(
         logits.shape, logits.dtype = ir.Shape([shape[0], classes]), ir.DataType.from_numpy(dtype)
         return {"logits": logits}
 
-    return encoder.extend(extension, opset=_OPSET).with_outputs("logits")
+    return encoder.extend(extension, opset=OPSET).with_outputs("logits")
 
 
 def _width_axis(shape: tuple[Any, ...]) -> int:

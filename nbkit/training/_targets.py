@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from nbkit.errors import InputError
 from nbkit.graph._model import Model
-from nbkit.losses import _CLASSES_OF_KEY, _IGNORE_INDEX_KEY, _PROBABILITIES_KEY
+from nbkit.losses import CLASSES_OF_KEY, IGNORE_INDEX_KEY, PROBABILITIES_KEY
 from nbkit.runtime._session import Session
 from nbkit.tensors._arrays import may_be_on_a_device, to_host
 
@@ -17,32 +17,32 @@ class Targets:
     def __init__(self, model: Model) -> None:
         inputs = model._parts.skeleton.graph.input
         self._notes = {value.name: {note.key: note.value for note in value.metadata_props} for value in inputs}
-        self._labels = [name for name, notes in self._notes.items() if _CLASSES_OF_KEY in notes]
+        self._labels = [name for name, notes in self._notes.items() if CLASSES_OF_KEY in notes]
         self._first = next((spec.name for spec in model.inputs if spec.shape != () and spec.kind == "tensor"), None)
 
     def count(self, batch: Mapping[str, Any]) -> int:
         """How many terms the batch's loss is the mean of, or a number in proportion to that."""
         if len(self._labels) == 1:
             (name,) = self._labels
-            return int(np.count_nonzero(_values(batch[name]) != int(self._notes[name][_IGNORE_INDEX_KEY])))
+            return int(np.count_nonzero(_values(batch[name]) != int(self._notes[name][IGNORE_INDEX_KEY])))
         value = batch.get(self._first or "")
         return 1 if value is None else next(iter(getattr(value, "shape", None) or _values(value).shape), 1)
 
     def check(self, model: Model, batch: Mapping[str, Any], session: Session) -> None:
         """Raise if a target is out of range. The loss is then not finite, so no other step pays for this."""
         for name, notes in self._notes.items():
-            if _CLASSES_OF_KEY in notes:
-                logits, labels = model.with_outputs(notes[_CLASSES_OF_KEY]), _values(batch[name])
+            if CLASSES_OF_KEY in notes:
+                logits, labels = model.with_outputs(notes[CLASSES_OF_KEY]), _values(batch[name])
                 (spec,) = logits.outputs
                 classes = spec.shape[-1] if spec.shape else None
                 if not isinstance(classes, int):
                     classes = session.run(logits, batch)[spec.name].shape[-1]
-                ignored = int(notes[_IGNORE_INDEX_KEY])
+                ignored = int(notes[IGNORE_INDEX_KEY])
                 rule = (
                     f"{spec.name!r} has {classes:,} classes. Use labels from 0 to {classes - 1}, or {ignored} for none"
                 )
                 _refuse(name, labels, ((labels < 0) | (labels >= classes)) & (labels != ignored), rule)
-            elif _PROBABILITIES_KEY in notes:
+            elif PROBABILITIES_KEY in notes:
                 values = _values(batch[name])
                 _refuse(name, values, (values < 0) | (values > 1), "binary cross entropy takes labels from 0 to 1")
 

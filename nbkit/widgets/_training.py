@@ -161,10 +161,11 @@ class TrainingPanel(Panel):
         model, classes = self.model, self._classes.value
 
         def done(result: Model) -> None:
-            self._workspace.set_model(result)
+            self._workspace.set_model(result, code=origin)
             self._say(f"The model now ends in logits over {classes:,} classes, from the weights classifier.*.")
 
-        code = self._workspace.code(f"model = nbkit.add_head(model, {classes})", session=False, inputs=False)
+        line = f"model = nbkit.add_head(model, {classes})"
+        origin, code = self._workspace.changed_by(line), self._workspace.replacing_code(line)
         self._start("Adding a head", lambda _: nbkit.add_head(model, classes), done, code)
 
     def _current_run(self) -> _Run:
@@ -174,7 +175,7 @@ class TrainingPanel(Panel):
             model, optimizer = self.model, self._optimizer()
             loss = recipe.loss(self._loss.value) if self.loss is None else self._given("loss")
             making = "trainer = nbkit.Trainer(model, optimizer, loss=loss, session=session)"
-            script = self._workspace.code(optimizer.code, loss.code, making, inputs=False)
+            script = self._workspace.replacing_code(optimizer.code, loss.code, making, session=True)
             trainer = nbkit.Trainer(model, optimizer.value, loss=loss.value, session=self.session)
             self._run = _Run(trainer, settings, model, [script])
         return self._run

@@ -178,11 +178,12 @@ class WeightsPanel(Panel):
             return model.with_weights(weights, strict=strict)
 
         def loaded(new: Model) -> None:
-            self._workspace.set_model(new)
+            self._workspace.set_model(new, code=origin)
             self._say(f"Loaded {plural(count, 'tensor')} from {path}.")
 
         line = f"model = model.with_weights(nbkit.load_weights({path!r}){'' if strict else ', strict=False'})"
-        self._start("Loading", load, loaded, self._code(line))
+        origin = self._workspace.changed_by(line)
+        self._start("Loading", load, loaded, self._workspace.replacing_code(line))
 
     def _typed_path(self) -> str:
         if not (path := str(self._path.value).strip()):

@@ -39,12 +39,16 @@ class Workspace:
         self.inputs_file: str | None = None
         self.findings = Findings()
 
-    def set_model(self, model: Model, *, source: Source | None = None) -> None:
-        """Every panel turns to this model. `source` is the path that it came from, if it has one."""
+    def set_model(self, model: Model, *, source: Source | None = None, code: str | None = None) -> None:
+        """Every panel turns to this model. `source` is the path that it came from, or `code` is from `changed_by`."""
         if model.inputs != self.model.inputs:
             self.inputs = self.inputs_file = None
-        self.model, self._model_code = model, _loading_code(source)
+        self.model, self._model_code = model, code or _loading_code(source)
         self._announce()
+
+    def changed_by(self, line: str) -> str | None:
+        """The code for the model that `line` makes of this one, if there is code for this one."""
+        return None if self._model_code == given_line("model") else f"{self._model_code}\n{line}"
 
     def set_inputs(self, inputs: Mapping[str, Any] | None, code: str | None = None, *, file: str | None = None) -> None:
         """None stands for example inputs. `code` is a statement that sets `inputs`."""
@@ -70,6 +74,11 @@ class Workspace:
         if inputs:
             opening.append("inputs = None" if self.inputs is None else self._inputs_code or given_line("inputs"))
         return "\n".join([*opening, *lines])
+
+    def replacing_code(self, *lines: str, session: bool = False) -> str:
+        """`code` for a click that replaces the model, after which `panel.model` is no longer the one to start from."""
+        before = "# `model` is the one that the panel had before this."
+        return self.code(*lines, session=session, inputs=False).replace(given_line("model"), before, 1)
 
     def close(self) -> None:
         if self._owns_session:

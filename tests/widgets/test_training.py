@@ -104,6 +104,18 @@ def test_a_new_head_is_trained(panel):
     click(panel, "Start")
     assert panel.error is None
     assert panel.model.weights["classifier.bias"].any()
+    assert run_code(panel)["history"].loss == panel.result.loss
+
+
+def test_the_code_does_not_start_from_the_model_that_it_tuned(panel):
+    fill(panel, Rule="Adan")
+    click(panel, "Start")
+    tuned = panel.model
+    fill(panel, Rule="AdamW")
+    click(panel, "Start")
+    assert "panel.model" not in panel.code
+    exec(panel.code, variables := {"model": tuned})
+    assert variables["history"].loss == panel.result.loss
 
 
 @pytest.mark.parametrize(

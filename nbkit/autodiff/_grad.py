@@ -70,6 +70,10 @@ def grad(
 def _backpropagate(op: Backward, nodes: Sequence[ir.Node], grads: dict[ir.Value, Tensor]) -> dict[ir.Value, Tensor]:
     refused: dict[str, list[str]] = {}
     for node in reversed(nodes):
+        if node.op_type == "QuantizeLinear" and node.inputs[0] and op.needs(node.inputs[0]):
+            # Its integers would stop the gradient, and all that lies before it would silently not learn.
+            refused.setdefault("QuantizeLinear (differentiate the float model)", []).insert(0, str(node.name))
+            continue
         if not any(op.needs(value) and value in grads for value in node.outputs):
             continue
         op._begin(node)

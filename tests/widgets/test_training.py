@@ -6,7 +6,7 @@ import pytest
 import nbkit
 from nbkit import losses, optim, widgets, zoo
 from tests.models import HOSTILE, linear
-from tests.widgets.driving import click, control, fill, markup, text
+from tests.widgets.driving import click, control, fill, markup, run_code, text
 
 TINY = zoo.AttnResConfig(8, 2, 1, num_heads=1, vocab_size=256, max_positions=8)
 

@@ -99,7 +99,8 @@ def test_weights_saved_by_one_panel_load_in_another_and_the_code_does_the_same(o
     click(second, "Load")
     assert "Loaded 2 tensors" in text(second)
     assert_same(second.model.weights, first.model.weights)
-    assert_same(run_code(second)["model"].weights, first.model.weights)
+    exec(second.code, variables := {"model": linear(seed=2)})
+    assert_same(variables["model"].weights, first.model.weights)
 
 
 def test_the_graph_can_be_saved_too(open_panel):

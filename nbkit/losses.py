@@ -7,7 +7,7 @@ function, such as `lambda model: model.extend(...)`.
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from onnx import TensorProto
@@ -61,10 +61,13 @@ def mean_squared_error(*, output: str | None = None, target: str = "labels") -> 
 class _Loss:
     output: str | None
     target: str
+    # The operator that the loss applies to logits itself.
+    applies: ClassVar[str | None] = None
 
     def __call__(self, model: Model) -> Model:
         model = load_model(model)
         spec = _chosen_output(model, self.output)
+        _require_logits(model, spec.name, self.applies)
         has_target = any(each.name == self.target for each in model.inputs)
         # Sums in 16 bits overflow.
         dtype = np.float64 if spec.dtype == np.float64 else np.float32
@@ -90,6 +93,7 @@ class _Loss:
 class _CrossEntropy(_Loss):
     ignore_index: int
     label_smoothing: float
+    applies = "Softmax"
 
     def _target_spec(self, output: TensorSpec, dtype: type) -> TensorSpec:
         if output.shape is not None and output.shape[-1:] in ((), (1,)):
@@ -118,6 +122,8 @@ class _CrossEntropy(_Loss):
 
 
 class _BinaryCrossEntropy(_Loss):
+    applies = "Sigmoid"
+
     def _build(self, op: "Op", value: Any, target: Any, spec: TensorSpec) -> Any:
         target.metadata_props[PROBABILITIES_KEY] = "true"
         target = _shaped_like(op, target, value)
@@ -156,3 +162,12 @@ def _chosen_output(model: Model, name: str | None) -> TensorSpec:
     if specs[name].kind != "tensor" or not is_float(specs[name].dtype or np.dtype(np.float32)):
         raise ArgumentError(f"a loss needs a float tensor, but the output is {specs[name]}. Name another in output=.")
     return specs[name]
+
+
+def _require_logits(model: Model, name: str, applied: str | None) -> None:
+    node = model._uses.producers.get(name)
+    if node is not None and node.op_type == applied:
+        raise ArgumentError(
+            f"this loss takes logits and applies {applied} itself, but the output {name!r} comes from a {applied} "
+            f"already. Train model.with_outputs({node.input[0]!r}), and put the tuned weights back with with_weights."
+        )

@@ -86,3 +86,13 @@ def test_too_few_targets_are_not_broadcast(session, loss, labels):
 def test_a_loss_that_does_not_fit_says_why(attempt, message):
     with pytest.raises(nbkit.NbkitError, match=message):
         attempt()
+
+
+@pytest.mark.parametrize(
+    ("last", "loss"), [("Softmax", losses.cross_entropy), ("Sigmoid", losses.binary_cross_entropy)]
+)
+def test_probabilities_are_not_taken_for_logits(last, loss):
+    model = parsed(f"m (float[n, 4] x) => (float[n, 4] p) {{ h = Neg(x) p = {last}(h) }}")
+    with pytest.raises(nbkit.NbkitError, match=rf"'p' comes from a {last} .*with_outputs\('h'\)"):
+        loss()(model)
+    assert loss()(model.with_outputs("h")).outputs[-1].name == "loss"

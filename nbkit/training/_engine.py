@@ -103,10 +103,14 @@ class Engine:
         with Session(backend=self._target.backend.name, device_index=self._target.device_index) as session:
             self.targets.check(model, batch, session)
             cause = trace(model.with_outputs(LOSS), batch, session=session, progress=False)._explain_nonfinite()
-        raise NonFiniteError(
-            f"the loss is {loss}. {cause or 'Run node by node it is finite, so a fused kernel overflowed.'} "
-            "The weights are those of the last good step. Check the batch, or lower the learning rate."
-        )
+        cause = cause or "Run node by node it is finite, so a fused kernel overflowed."
+        remedy = "The weights are those of the last good step. Check the batch, or lower the learning rate."
+        if spoiled := [name for name, array in self.params.items() if not np.isfinite(to_host(array)).all()]:
+            remedy = (
+                f"The weights {list_names(spoiled, 3)} are not finite. If an update overflowed them, restore a "
+                "checkpoint or make a new trainer, and lower the learning rate."
+            )
+        raise NonFiniteError(f"the loss is {loss}. {cause} {remedy}")
 
 
 def _configure(options: Any) -> None:

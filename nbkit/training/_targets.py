@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from nbkit.errors import InputError
 from nbkit.graph._model import Model
 from nbkit.losses import CLASSES_OF_KEY, IGNORE_INDEX_KEY, PROBABILITIES_KEY
+from nbkit.runtime._casts import as_array
 from nbkit.runtime._session import Session
 from nbkit.tensors._arrays import may_be_on_a_device, to_host
 
@@ -24,15 +25,19 @@ class Targets:
         """How many terms the batch's loss is the mean of, or a number in proportion to that."""
         if len(self._labels) == 1:
             (name,) = self._labels
-            return int(np.count_nonzero(_values(batch[name]) != int(self._notes[name][IGNORE_INDEX_KEY])))
+            return int(np.count_nonzero(_values(name, batch[name]) != int(self._notes[name][IGNORE_INDEX_KEY])))
         value = batch.get(self._first or "")
-        return 1 if value is None else next(iter(getattr(value, "shape", None) or _values(value).shape), 1)
+        return (
+            1
+            if value is None
+            else next(iter(getattr(value, "shape", None) or _values(str(self._first), value).shape), 1)
+        )
 
     def check(self, model: Model, batch: Mapping[str, Any], session: Session) -> None:
         """Raise if a target is out of range. The loss is then not finite, so no other step pays for this."""
         for name, notes in self._notes.items():
             if CLASSES_OF_KEY in notes:
-                logits, labels = model.with_outputs(notes[CLASSES_OF_KEY]), _values(batch[name])
+                logits, labels = model.with_outputs(notes[CLASSES_OF_KEY]), _values(name, batch[name])
                 (spec,) = logits.outputs
                 classes = spec.shape[-1] if spec.shape else None
                 if not isinstance(classes, int):
@@ -43,12 +48,12 @@ class Targets:
                 )
                 _refuse(name, labels, ((labels < 0) | (labels >= classes)) & (labels != ignored), rule)
             elif PROBABILITIES_KEY in notes:
-                values = _values(batch[name])
+                values = _values(name, batch[name])
                 _refuse(name, values, (values < 0) | (values > 1), "binary cross entropy takes labels from 0 to 1")
 
 
-def _values(value: Any) -> NDArray[Any]:
-    return to_host(value) if may_be_on_a_device(value) else np.asarray(value)
+def _values(name: str, value: Any) -> NDArray[Any]:
+    return to_host(value) if may_be_on_a_device(value) else as_array(name, value, None)
 
 
 def _refuse(name: str, values: NDArray[Any], wrong: NDArray[Any], rule: str) -> None:

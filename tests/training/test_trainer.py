@@ -144,6 +144,18 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_step_and_names_the_tensor
     assert stopped.fit(batches, steps=1).loss[-1] == good.step(batches[2], 1e-3)
 
 
+def test_weights_that_an_update_overflowed_are_not_called_good(session):
+    model = parsed("m (float x) => (float loss) { loss = Mul(x, w) }", w=np.float32(1))
+    trainer = nbkit.Trainer(model, optim.GroupOptimizer([optim.Group(["w"], optim.SGD())]), session=session)
+    with pytest.raises(NonFiniteError, match=r"weights 'w' are not finite.*restore a checkpoint"):
+        trainer.fit([{"x": 1e30}], steps=2, lr=1e30)
+
+
+def test_ragged_labels_are_named_when_accumulating(session):
+    with pytest.raises(InputError, match="'labels' has rows of different lengths"):
+        trainer_for(session, classifier()).fit([{**rows(0, 2), "labels": [[1], [1, 2]]}], accumulate=2)
+
+
 def test_a_gradient_that_is_not_finite_is_named(session):
     model = parsed("m (float x) => (float loss) { h = Mul(x, w) loss = Sqrt(h) }", w=np.float32(0))
     trainer = nbkit.Trainer(model, optim.GroupOptimizer([optim.Group(["w"], optim.SGD())]), session=session)

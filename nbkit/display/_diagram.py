@@ -16,11 +16,13 @@ _HEIGHT, _PITCH, _MARGIN = 28, 62, 14
 _STUB, _HEAD = 13, 6
 _CHARACTER, _SMALL_CHARACTER = 7.3, 6.1
 _LABEL_CHARACTERS = 26
+_SMALLEST_SCALE = 0.7
 _LINE, _ACCENT, _HEAT = "#8c939d", "#2b83c6", "#e69f00"
 
 _SVG = Markup(
     '<svg xmlns="http://www.w3.org/2000/svg" class="nbk-diagram" role="img" aria-label="{0}" width="{1}" height="{2}" '
-    'viewBox="0 0 {1} {2}" font-family="ui-monospace, Menlo, Consolas, monospace" font-size="12" fill="#787f8a">'
+    'viewBox="0 0 {1} {2}" font-family="ui-monospace, Menlo, Consolas, monospace" font-size="12" fill="#787f8a" '
+    'style="min-width:{4}px">'
     "{3}</svg>"
 )
 _BOX = Markup(
@@ -67,8 +69,8 @@ class Area(NamedTuple):
 
 def diagram(
     boxes: Sequence[Box], arrows: Sequence[Arrow], description: str, *, chosen: int | None = None
-) -> tuple[Markup, list[Area]]:
-    """The drawing, and where each box lies in it."""
+) -> tuple[Markup, list[Area], Area]:
+    """The drawing, where each box lies in it, and its whole area. On a narrow page it shrinks, within limits."""
     boxes = [box._replace(label=_line(box.label), gives=_line(box.gives)) for box in boxes]
     widths = [round(22 + cells(box.label) * _CHARACTER + cells(_note(box)) * _SMALL_CHARACTER) for box in boxes]
     # The label of an edge hangs to the right of the box's middle, and needs room of its own.
@@ -83,7 +85,9 @@ def diagram(
     for at in sorted({arrow.source for arrow in arrows if boxes[arrow.source].gives}):
         parts.append(label.format(centres[at][0] + 5, centres[at][1] + _HEIGHT + _STUB - 1, boxes[at].gives))
     height = max((area.y for area in areas), default=0) + _HEIGHT + _MARGIN
-    return _SVG.format(_line(description), round(layout.width) + 2 * _MARGIN, height, join(parts)), areas
+    width = round(layout.width) + 2 * _MARGIN
+    svg = _SVG.format(_line(description), width, height, join(parts), round(width * _SMALLEST_SCALE))
+    return svg, areas, Area(0, 0, width, height)
 
 
 def lasting(svg: Markup) -> Markup:

@@ -126,7 +126,7 @@ class Explorer:
         boxes, arrows, left_out = view.boxes(self._module, parts, self.colour.value)
         chosen = next((at for at, part in enumerate(parts) if not part.module and part.positions == [self._node]), None)
         name = self._module or outline.model.name
-        self._svg, areas = diagram(boxes, arrows, f"Nodes of {name}", chosen=chosen)
+        self._svg, areas, whole = diagram(boxes, arrows, f"Nodes of {name}", chosen=chosen)
         spots = [
             Spot(f"Open {part.module}", area, partial(self._open, part.module))
             if part.module
@@ -134,7 +134,7 @@ class Explorer:
             for part, area in zip(parts, areas, strict=False)
             for at in part.positions[:1]
         ]
-        self._diagram.show(self._svg, spots)
+        self._diagram.show(self._svg, spots, whole=whole)
         count = plural(len(outline.positions[self._module]), "node")
         paging = f", page {self._page + 1:,} of {pages:,}" * (pages > 1)
         controls.show(

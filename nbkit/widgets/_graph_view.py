@@ -23,7 +23,7 @@ from nbkit.widgets._workspace import Findings
 
 Colour = Literal["time", "error"]
 
-ROW_PIXELS, INDENT_PIXELS, MAX_INDENT = 26, 12, 8
+ROW_PIXELS, INDENT_PIXELS, MAX_INDENT = 26, 9, 9
 MAX_PORTS = 6
 _VALUES_LISTED = 16
 # Errors are coloured over this many powers of ten, up to the largest in view.
@@ -105,7 +105,7 @@ class GraphView:
                 tips = (f"{name} {format_shape(self._shapes.get(name))}" for name in names)
                 arrows.append(Arrow(index[source], index[target], ", ".join(tips)))
         boxes = [self._box(module, *each) for each in zip(parts, self._heats(parts, colour), strict=True)]
-        boxes += [Box(self._port_label(name), "port", name) for name in ports]
+        boxes += [Box(self._port_label(name, box_of), "port", name) for name in ports]
         boxes = [box._replace(gives=self._edge_label(gives[at])) for at, box in enumerate(boxes)]
         return boxes, arrows, sum(map(len, sides)) - len(ports)
 
@@ -156,12 +156,14 @@ class GraphView:
         tip = f"{part.module}, {plural(len(part.positions), 'node')}"
         return Box(part.module.removeprefix(f"{module}."), "group", tip, "", *heat)
 
-    def _port_label(self, name: str) -> str:
-        """The model's own inputs and outputs go by their names. Other tensors' names say less than where they are."""
+    def _port_label(self, name: str, inside: Collection[int]) -> str:
+        """The model's own inputs and outputs go by their names. The others go by the module at the far end."""
         outline, model = self.outline, self.outline.model
         if name not in outline.writers or any(spec.name == name for spec in model.outputs):
             return name
-        return model._modules.of_nodes[outline.writers[name]] or name
+        if (far := outline.writers[name]) in inside:
+            far = next(at for at, read in enumerate(outline.reads) if at not in inside and name in read)
+        return model._modules.of_nodes[far] or name
 
     def _edge_label(self, names: Sequence[str]) -> str:
         """The shape of the largest of these tensors, unless no size of it is known."""

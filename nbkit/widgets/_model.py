@@ -31,6 +31,7 @@ from nbkit.widgets._workspace import given_line
 
 _MEASURED_RUNS = 10
 _SIGNATURE_ROWS = 6
+_DIMS_PROBED = 16
 
 
 class ModelPanel(Panel):
@@ -75,7 +76,8 @@ class ModelPanel(Panel):
         for spec in model.inputs if inputs else ():
             sizes = zip(dim_keys(spec), getattr((inputs or {}).get(spec.name), "shape", ()), strict=False)
             dims.update({key: size for key, size in sizes if isinstance(key, str)})
-        self._given.value = self._workspace.inputs_file or ", ".join(f"{name}={size}" for name, size in dims.items())
+        sizes_text = ", ".join(f"{name}={dims[name]}" for name in _free_dims(model))
+        self._given.value = self._workspace.inputs_file or sizes_text
         shapes = {spec.name: [dims[k] if isinstance(k, str) else k for k in dim_keys(spec)] for spec in model.inputs}
         self._outline = Outline(model)
         self._inferred = self._outline.inferred_shapes(shapes)
@@ -181,6 +183,20 @@ class ModelPanel(Panel):
     def _contents(self) -> list[Markup]:
         with self._drawing:
             return [controls.shown(self._summary), self._explorer.snapshot()]
+
+
+def _free_dims(model: Model) -> list[str]:
+    """The dims that follow from no other. A decoder's total length would go wrong once its parts were edited."""
+
+    def sizes(given: Mapping[str, int]) -> dict[str, int]:
+        return choose_dims(model.inputs, given, model._parts.weights, model._uses)
+
+    free = list(usual := sizes({}))
+    for name in list(usual)[:_DIMS_PROBED]:
+        if name in free:
+            changed = sizes({name: usual[name] + 1})
+            free = [other for other in free if other == name or changed[other] == usual[other]]
+    return free
 
 
 def _parse_dims(text: str) -> dict[str, int]:

@@ -69,6 +69,9 @@ class Outline:
         positions = self.positions[module]
         if len(positions) <= _NODES_DRAWN_APART:
             return [Part(None, [at]) for at in positions]
+        # A wrapper would be drawn as one box.
+        while len(self.children[module]) == 1 and self.children[self.children[module][0]]:
+            module = self.children[module][0]
         parts: list[Part] = []
         readers: defaultdict[int, set[int]] = defaultdict(set)
         part_of: dict[int | None, int] = {}
@@ -97,7 +100,7 @@ class Outline:
 
 def _child(module: str, inner: str) -> str | None:
     """The module just inside `module` that holds `inner`. A list's entries count as children: `layers.3`."""
-    if inner == module:
+    if inner == module or not inner.startswith(f"{module}." if module else ""):
         return None
     atoms = inner.split(".")
     depth = module.count(".") + 2 if module else 1

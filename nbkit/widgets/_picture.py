@@ -33,7 +33,8 @@ class Picture:
         self._name = f"nbk-{self._buttons.model_id}"
         self.widget: Any = controls.column(self._view, self._buttons).add_class("nbk-picture").add_class(self._name)
 
-    def show(self, markup: str, spots: Sequence[Spot] = ()) -> None:
+    def show(self, markup: str, spots: Sequence[Spot], *, whole: Area | None = None) -> None:
+        """Given the `whole` area of a picture that can shrink, the spots shrink with it."""
         # Setting the options chooses the first of them, which is no click.
         self._spots = ()
         with self._buttons.hold_sync():
@@ -44,8 +45,7 @@ class Picture:
             self._buttons.index = None
         self._spots = spots
         rules = "".join(
-            f".{self._name} button:nth-child({at}){{--x:{x}px;--y:{y}px;--w:{f'{w}px' if w else 'auto'};--h:{h}px}}"
-            for at, (x, y, w, h) in enumerate((spot.area for spot in spots), 1)
+            f".{self._name} button:nth-child({at}){{{_place(spot.area, whole)}}}" for at, spot in enumerate(spots, 1)
         )
         controls.show(self._view, Markup(f"<style>{rules}</style>"), markup)
 
@@ -54,3 +54,10 @@ class Picture:
             action = self._spots[change.new].action
             self._buttons.index = None
             self._guard(action)
+
+
+def _place(area: Area, whole: Area | None) -> str:
+    if whole is None:
+        return f"--x:{area.x}px;--y:{area.y}px;--w:{f'{area.width}px' if area.width else 'auto'};--h:{area.height}px"
+    x, y, width, height = (value / size for value, size in zip(area, whole[2:] * 2, strict=True))
+    return f"--x:{x:.2%};--y:{y:.2%};--w:{width:.2%};--h:{height:.2%}"

@@ -38,7 +38,7 @@ def test_a_chain_stays_straight_beside_an_edge_that_skips_it():
 
 
 def test_any_name_gives_valid_svg_and_stays_text():
-    svg, areas = diagram([Box("<b>\0&", tip=HOSTILE, gives="<i>"), Box("\ud800")], [Arrow(0, 1, HOSTILE)], '"x"')
+    svg, areas, _ = diagram([Box("<b>\0&", tip=HOSTILE, gives="<i>"), Box("\ud800")], [Arrow(0, 1, HOSTILE)], '"x"')
     root = ElementTree.fromstring(svg)
     assert {element.tag.rpartition("}")[2] for element in root.iter()} == {
         "svg",

@@ -150,3 +150,14 @@ def test_names_stay_text_in_the_diagram_the_details_and_the_code(session):
     assert "<img src=x" not in markup(panel) + snapshot
     assert f"w{HOSTILE} weight" in text(panel)
     panel.close()
+
+
+def test_a_dim_that_follows_from_others_is_not_offered(session):
+    model = proto("g (float[a] x, float[b] y, float[c] z) => (float[a] w) { w = Neg(x) }")
+    model.graph.input[2].type.tensor_type.shape.dim[0].dim_param = "a + b"
+    panel = ModelPanel(model, session=session)
+    assert re.findall(r"([^,=]+)=", control(panel, "Inputs").value) == ["a", " b"]
+    fill(panel, Inputs="a=2, b=3")
+    click(panel, "Use")
+    assert panel.inputs["z"].shape == (5,)
+    panel.close()

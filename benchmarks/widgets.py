@@ -1,0 +1,40 @@
+"""How long each panel takes to open on 6,000 nodes, beside the same panel on 30."""
+
+from functools import partial
+
+import nbkit
+from benchmarks.timing import print_header, print_ratio, race
+from nbkit import widgets
+from tests.widgets.graphs import blocks
+
+
+def main():
+    print_header("ipywidgets", "onnx")
+    sizes = {"large": blocks(2000), "small": blocks(10)}
+    with nbkit.Session(backend="cpu") as session:
+        for name in widgets.__all__:
+            # A model keeps what has been worked out about it, so each round gets a new one.
+            contenders = {size: partial(Opened, name, model, session) for size, model in sizes.items()}
+            times = race(contenders, rounds=5)
+            print_ratio(f"{name}, shown", times["large"], times["small"])
+        times = race(
+            {size: partial(Opened, "ModelPanel", m, session, wait=True) for size, m in sizes.items()}, rounds=5
+        )
+        print_ratio("ModelPanel, tree and diagram drawn", times["large"], times["small"])
+
+
+class Opened:
+    """Closes its panel when it is dropped, which is outside the timed span."""
+
+    def __init__(self, name, model, session, wait=False):
+        self.panel = getattr(widgets, name)(nbkit.Model(model._parts), session=session)
+        self.panel._repr_mimebundle_()
+        if wait:
+            self.panel.wait()
+
+    def __del__(self):
+        self.panel.close()
+
+
+if __name__ == "__main__":
+    main()

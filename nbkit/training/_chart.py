@@ -26,7 +26,7 @@ def history_chart(history: "History") -> Chart:
     for index, (title, series) in enumerate({"Learning rate": history.lr, "Gradient norm": history.grad_norm}.items()):
         axes = add_axes(chart, (1, 3, index + 2), title=title, x="step")
         for number, (name, each) in enumerate(list(series.items())[:MAX_GROUPS]):
-            style = {"color": group_colour(number), "linewidth": 1.2}
+            style: dict[str, Any] = {"color": group_colour(number), "linewidth": 1.2}
             axes.plot(*thinned(each, _MAX_POINTS), **style)
             if index == 0:
                 # A label that starts with an underscore would be left out of the legend.

@@ -181,8 +181,8 @@ class ModelPanel(Panel):
         self._start("Compiling", measure, lambda _: self._opened(), code)
 
     def _contents(self) -> list[Markup]:
-        with self._drawing:
-            return [controls.shown(self._summary), self._explorer.snapshot()]
+        # Waiting here for a large graph would hold up the cell that shows the panel.
+        return [controls.shown(self._summary), self._explorer.snapshot() if self._view else Markup()]
 
 
 def _free_dims(model: Model) -> list[str]:

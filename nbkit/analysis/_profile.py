@@ -15,7 +15,7 @@ from nbkit.analysis._rows import Rows, table
 from nbkit.analysis._totals import NO_MODULE, NOT_THE_MODELS, Total, Totals
 from nbkit.display import _html as html
 from nbkit.display._text import format_bytes, format_count, format_ms, format_share, list_names, plural, suggest
-from nbkit.errors import ArgumentError, ArgumentTypeError
+from nbkit.errors import ArgumentError, ArgumentTypeError, FileError
 from nbkit.files._paths import local_path
 from nbkit.files._replace import replacing
 from nbkit.runtime._config import whole_number
@@ -119,6 +119,8 @@ class Profile(html.Result):
             events.append(event)
         about = {"setting": self._setting, "latency_ms": self.latency_ms, "notes": self.notes}
         target = local_path(path)
+        if target.suffix.lower() != ".json" and os.path.isfile(target) and os.path.getsize(target):
+            raise FileError(f"'{target}' exists and is not a .json file, so it is kept. Choose another name.")
         with replacing(target) as scratch:
             scratch.write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ms", "otherData": about}))
         return target

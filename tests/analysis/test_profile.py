@@ -76,6 +76,14 @@ def test_the_saved_trace_has_every_call_inside_its_run(profile, tmp_path):
     assert "net.block.1.up" in {call["args"]["module"] for call in calls}
 
 
+def test_a_trace_replaces_a_trace_but_not_a_model(profile, tmp_path):
+    profile.save(profile.save(tmp_path / "trace.json"))
+    (path := tmp_path / "model.onnx").write_bytes(b"work")
+    with pytest.raises(nbkit.NbkitError, match="is kept"):
+        profile.save(path)
+    assert path.read_bytes() == b"work"
+
+
 def test_rows_convert_to_a_dataframe(profile, monkeypatch):
     frame = profile.kernels.to_pandas()
     assert {"name", "op_type", "provider", "mean_ms", "source_nodes", "flops"} <= set(frame.columns)

@@ -56,6 +56,7 @@ class TrainingPanel(Panel):
     _title = "Train"
     _purpose = "Train the weights that you choose, and freeze the rest. Start goes on from where the last run ended."
 
+    _run: _Run | None
     optimizer: GroupOptimizer | None = None
     loss: "Loss | None" = None
     batches: "Iterable[Batch] | None" = None
@@ -85,7 +86,7 @@ class TrainingPanel(Panel):
         self._run = None
 
     def _build(self) -> Sequence[Any]:
-        self._run: _Run | None = None
+        self._run = None
         self._save_wanted, self._training, self._on_text = False, False, False
         self._data = controls.text("Data")
         self._held_out = controls.text("Validation", placeholder="none, or another file")

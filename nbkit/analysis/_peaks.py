@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -40,6 +41,12 @@ def _step(op_type: str, side: int, target: Target) -> float:
     return max((long - short) / (_LONG_CHAIN - 1), long / (3 * _LONG_CHAIN))
 
 
+def _plainly(options: Any) -> None:
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # A memory pattern would hold these large tensors a second time.
+    options.enable_mem_pattern = False
+
+
 def _chain(op_type: str, side: int, length: int, target: Target) -> float:
     nodes = [
         helper.make_node("Constant", [], ["shape"], value_ints=[side, side]),
@@ -52,8 +59,7 @@ def _chain(op_type: str, side: int, length: int, target: Target) -> float:
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in "xy")
     graph = helper.make_graph(nodes, "peak", [x], [y])
     model = load_model(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]))
-    level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    runner = compile_model(model, target, lambda options: setattr(options, "graph_optimization_level", level))
+    runner = compile_model(model, target, _plainly)
     times = []
     for _ in range(_ROUNDS):
         start = perf_counter()

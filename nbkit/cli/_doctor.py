@@ -52,4 +52,4 @@ def _show_backends() -> tuple[int | None, int | None]:
         else:
             say(f"  {name:<9} starts" + (f"  by name only: {backend.manual}" if backend.manual else ""))
     say(f'\n"auto" takes {choose("auto", 0).backend.name}.')
-    return ort_cuda_major(), driver and driver.cuda_major
+    return ort_cuda_major(), driver.cuda_major if driver else None

@@ -1,7 +1,7 @@
 """`Trainer`: a model, a loss and an optimizer, compiled once."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -152,7 +152,7 @@ class Trainer(html.Result):
     def evaluate(self, batches: Iterable[Batch], *, progress: ProgressOption = True) -> float:
         """The loss on one pass through `batches`, as if they were one. It changes nothing."""
         check_batches("batches", batches)
-        total = len(batches) if hasattr(batches, "__len__") else None
+        total = len(batches) if isinstance(batches, Sized) else None
         with Tracker(progress, "Evaluating", total, "batch") as tracker:
             return self._evaluate(batches, tracker.advance)
 

@@ -200,6 +200,8 @@ class TrainingPanel(Panel):
         trainer, first = run.trainer, run.trainer.steps
         rate = recipe.rate(self._rate.value, self._schedule.value, first + steps)
         every = None if validation.value is None else max(steps // _VALIDATIONS, _MIN_STEPS_BETWEEN_VALIDATIONS)
+        # This imports Matplotlib. Timed as a drawing, that would hold the curves still for many seconds.
+        self._draw(trainer, first + steps)
         next_drawing = 0.0
 
         def progress(news: Progress) -> None:

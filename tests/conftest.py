@@ -1,6 +1,7 @@
 """Markers for tests with prerequisites, and the fixtures that every part shares."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -8,6 +9,8 @@ from hypothesis import settings
 from tests.prerequisites import MARKERS
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# A shell starts background jobs with interrupts ignored, and some tests send one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 

@@ -106,14 +106,15 @@ class SessionPanel(Panel):
         self._start("Compiling", run, lambda _: self._say(said), self._workspace.code(*lines, inputs=given is not None))
 
     def _evict(self) -> None:
-        models = self.session.models
-        index = next((i for i, model in enumerate(models) if model._parts.fingerprint == self._cached.value), None)
-        if index is not None:
-            self.session.evict(models[index])
-            self._changed_cache(f"session.evict(session.models[{index}])")
-        else:
+        chosen = next((each for each in self.session.models if each._parts.fingerprint == self._cached.value), None)
+        if chosen is None:
             self._refresh()
             raise ArgumentError("no cached model is chosen, so there is nothing to evict.")
+        self.session.evict(chosen)
+        # By name, since after the click its place in the list is another model's.
+        self._changed_cache(
+            f"for cached in session.models:\n    if cached.name == {chosen.name!r}:\n        session.evict(cached)"
+        )
 
     def _clear(self) -> None:
         self.session.clear_cache()

@@ -33,6 +33,8 @@ def test_load_evict_and_clear_change_the_cache(panel, tmp_path):
     control(panel, "Cached").index = 1
     click(panel, "Evict")
     assert [model.name for model in panel.session.models] == ["net2"]
+    panel.session.load_model(tmp_path / "net1.onnx")
+    assert [model.name for model in run_code(panel)["session"].models] == ["net2"]
     click(panel, "Clear cache")
     assert "No model is compiled" in text(panel)
 

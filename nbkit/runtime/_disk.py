@@ -153,4 +153,4 @@ def _environment() -> tuple[str, ...]:
     features = platform.node()
     with suppress(OSError, StopIteration), open("/proc/cpuinfo") as lines:
         features = next(line for line in lines if line.startswith(("flags", "Features")))
-    return _LAYOUT, ort.__version__, ort.get_build_info(), *ort.get_available_providers(), features
+    return _LAYOUT, ort.__version__, ort.get_build_info(), getattr(ort, "package_name", ""), features

@@ -1,7 +1,9 @@
 """A save replaces only saved weights. Everything else at its path is somebody's work."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from nbkit.display._text import list_names
 from nbkit.errors import FileError, WeightsError
@@ -11,6 +13,7 @@ from nbkit.weights._trees import LocalTree, Tree
 from nbkit.weights._zip import READ_ERRORS, ZipTree
 
 _ADVICE = "Choose another path, or remove it yourself."
+_ARRAY_FILE = re.compile(rf"{re.escape(DOCUMENT)}|c(\.\d+)*")
 
 
 def require_local_store(label: str, has_graph: bool, target: Path) -> None:
@@ -43,11 +46,18 @@ def require_store(tree: Tree, label: str, has_graph: bool) -> None:
             "with model.with_weights(weights).save(path), or choose another path."
         )
     # An unfinished upload has the arrays of two saves. It was checked when it began.
-    if arrays is tree:
-        entries = [*body["tensors"], body.get("graph")] if isinstance(body.get("tensors"), list) else []
-        keys = {DOCUMENT, *(str(entry.get("key")) for entry in entries if isinstance(entry, dict))}
-        if strays := [name for name in contents(tree) if name not in keys]:
-            raise FileError(
-                f"'{label}' was left as it is, because it also holds {list_names(strays)}, which would be lost. "
-                "Move that out of the store, or choose another path."
-            )
+    if arrays is tree and (strays := _strays(tree, body)):
+        raise FileError(
+            f"'{label}' was left as it is, because it also holds {list_names(strays)}, which would be lost. "
+            "Move that out of the store, or choose another path."
+        )
+
+
+def _strays(tree: Tree, body: dict[str, Any]) -> list[str]:
+    """What no save has written: at the store's top, or in the folder of one of its arrays."""
+    entries = [*body["tensors"], body.get("graph")] if isinstance(body.get("tensors"), list) else []
+    keys = {DOCUMENT, *(str(entry.get("key")) for entry in entries if isinstance(entry, dict))}
+    inner = (key.partition("/") for key in tree.files())
+    return [name for name in contents(tree) if name not in keys] + [
+        f"{folder}/{name}" for folder, _, name in inner if folder in keys and name and not _ARRAY_FILE.fullmatch(name)
+    ]

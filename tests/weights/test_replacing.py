@@ -79,6 +79,9 @@ OTHER_THINGS = {
     "a folder with a store in it": lambda path: nbkit.save_weights(path / "w.zarr", numbered(1)),
     "a data set": lambda path: zarr.open_group(path).create_array("images", data=np.ones(2)),
     "a store with notes in it": lambda path: (nbkit.save_weights(path, numbered(1)) / "notes.txt").write_text("text"),
+    "a store with notes on a tensor": lambda path: (
+        nbkit.save_weights(path, {"w": np.ones(2)}) / "w" / "c.txt"
+    ).write_text("text"),
 }
 
 

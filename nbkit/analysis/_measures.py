@@ -62,7 +62,7 @@ class ErrorMeter:
             reference, other = np.ones(reference.shape), np.asarray(reference == other)
         with np.errstate(all="ignore"):
             for ours, theirs in zip(_blocks(reference), _blocks(other), strict=True):
-                self._add_block(ours, theirs)
+                self._add_block(ours.astype(np.float64), theirs.astype(np.float64), _integer_gap(ours, theirs))
 
     def errors(self) -> Errors:
         top1 = self._agreed / self._ranked if self._ranked else None
@@ -81,7 +81,9 @@ class ErrorMeter:
         relative, worst = np.nan_to_num([relative, worst], nan=math.inf, posinf=math.inf)
         return Errors(float(relative), self._largest, float(worst), float(np.nan_to_num(cosine)), top1)
 
-    def _add_block(self, ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> None:
+    def _add_block(
+        self, ours: NDArray[np.float64], theirs: NDArray[np.float64], gap: NDArray[np.float64] | None
+    ) -> None:
         if ours.shape[1] > 1:
             self._ranked += len(ours)
             self._agreed += int(np.count_nonzero(ours.argmax(1) == theirs.argmax(1)))
@@ -89,7 +91,7 @@ class ErrorMeter:
             masked = (np.minimum(ours, theirs) <= MASK_LEVEL) & (np.maximum(ours, theirs) <= _NARROW_MASK_LEVEL)
             alike = masked | (np.isinf(ours) & (ours == theirs)) | (np.isnan(ours) & np.isnan(theirs))
             ours[alike] = theirs[alike] = 0
-        difference = np.abs(ours - theirs)
+        difference = np.abs(ours - theirs) if gap is None else gap
         largest = float(difference.max())
         self._largest = max(self._largest, math.inf if math.isnan(largest) else largest)
         self._row_errors.append(np.einsum("ij,ij->i", difference, difference))
@@ -127,10 +129,18 @@ def errors_table(errors: Mapping[str, Errors], title: str = "Output") -> Markup:
     return html.table([html.Column(title, "name"), *ERROR_COLUMNS.values()], rows)
 
 
-def _blocks(array: NDArray[Any]) -> Iterator[NDArray[np.float64]]:
-    """Copies of whole rows, few enough to stay in the processor's cache."""
+def _integer_gap(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.float64] | None:
+    """Ids and hashes past 2**53 would look alike as floats, so integers are subtracted first."""
+    if ours.dtype.kind not in "iu" or theirs.dtype.kind != ours.dtype.kind:
+        return None
+    high, low = np.maximum(ours, theirs), np.minimum(ours, theirs)
+    return np.asarray(high.astype(np.uint64) - low.astype(np.uint64), np.float64)
+
+
+def _blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Whole rows, few enough to stay in the processor's cache."""
     if array.size:
         rows = array.reshape(-1, array.shape[-1] if array.ndim else 1)
         step = max(1, _BLOCK_ELEMENTS // rows.shape[1])
         for start in range(0, len(rows), step):
-            yield rows[start : start + step].astype(np.float64)
+            yield rows[start : start + step]

@@ -81,3 +81,11 @@ def test_the_table_keeps_names_as_text():
     shown = errors_table({HOSTILE: measure(np.array([4.0]), np.array([5.0]))})
     assert "&lt;img" in shown
     assert ">0.25<" in shown
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "dtype"),
+    [(2**62, 2**62 + 1, np.int64), (2**63 - 1, -(2**63), np.int64), (2**64 - 1, 2**64 - 4, np.uint64)],
+)
+def test_integers_that_floats_cannot_tell_apart_still_differ(a, b, dtype):
+    assert measure(np.array([a, 7], dtype), np.array([b, 7], dtype)).max_difference == float(abs(a - b))

@@ -25,7 +25,7 @@ class TensorStats:
     """One tensor in one run. `min`, `max` and `mean` are of its finite values, and None where it has none.
 
     Attributes:
-        node, op_type: Of the node that writes it; None for an input.
+        node, op_type: Of the node that writes it; None for an input or a weight.
         shape: For a sequence or a map, its length. The statistics are then of all that it holds.
         zeros: The share of its elements that are 0.
         headroom: Float16's limit of 65,504 over its largest magnitude: below 1, float16 overflows. Mask values are

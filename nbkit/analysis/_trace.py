@@ -46,14 +46,17 @@ def trace(
     """
     job = open_job(model, inputs, session)
     with closing(visit_tensors(job.model, job.inputs, job.target, progress=progress)) as tensors:
-        return Trace(job, {name: Summary(value) for name, value in tensors})
+        summaries = {name: Summary(value) for name, value in tensors}
+    stored = {spec.name: _stored(job.model, spec.name) for spec in job.model.outputs if spec.name not in summaries}
+    return Trace(job, summaries | {name: summary for name, summary in stored.items() if summary})
 
 
 class Trace(html.Result):
     """What `nbkit.trace` saw.
 
     Attributes:
-        tensors: The inputs, then each computed tensor in order. `tensors["name"]` gives one.
+        tensors: The inputs, then each computed tensor in order, then any output that is a weight or a constant.
+            `tensors["name"]` gives one.
         first_nonfinite: The first tensor with a NaN or an infinity, or None. The -inf of an attention mask does not
             count, unless nothing else does and it reaches an output.
         float16_overflows: The tensors that hold finite values past float16's limit, apart from mask values.
@@ -62,7 +65,7 @@ class Trace(html.Result):
     def __init__(self, job: Job, summaries: Mapping[str, Summary]) -> None:
         self.model_name = job.model.name
         self.used_example_inputs = job.used_examples
-        self._setting = job.describe()
+        self._setting, self._inputs = job.describe(), set(job.inputs)
         graph = job.model._parts.skeleton.graph
         nodes = list(graph.node)
         self._positions = {name: index for index, node in enumerate(nodes) for name in node.output if name}
@@ -113,8 +116,8 @@ class Trace(html.Result):
         row = self.tensors[self.first_nonfinite]
         counts = " and ".join(f"{n:,} {kind}" for n, kind in ((row.nans, "NaN"), (row.infs, "infinite")) if n)
         found = f"The first tensor that is not finite is {row.name!r}, with {counts} values."
-        if row.node is None:
-            return f"{found} It is an input."
+        if row.node is None or row.op_type == "Constant":
+            return f"{found} It is {'an input' if row.name in self._inputs else 'stored in the model'}."
         cause = f"{list_names(self._culprits)}, which is not finite either" if self._culprits else "finite values"
         return f"{found} The {row.op_type} node {row.node!r} computes it from {cause}."
 
@@ -197,12 +200,14 @@ class _Origins:
         return False
 
     def _summary(self, name: str) -> Summary | None:
-        if name in self._summaries:
-            return self._summaries[name]
-        if name in self._model._parts.weights:
-            return Summary(self._model._parts.weights[name].read())
-        if name in self._writers and self._writers[name].op_type == "Constant":
-            attribute = self._writers[name].attribute[0]
-            dense = attribute.t if attribute.HasField("t") else None
-            return Summary(numpy_helper.to_array(dense) if dense else np.array(helper.get_attribute_value(attribute)))
+        return self._summaries.get(name) or _stored(self._model, name)
+
+
+def _stored(model: Model, name: str) -> Summary | None:
+    """Of a weight, or of a `Constant` node's value."""
+    if name in model._parts.weights:
+        return Summary(model._parts.weights[name].read())
+    if (node := model._uses.producers.get(name)) is None or node.op_type != "Constant":
         return None
+    value = helper.get_attribute_value(node.attribute[0])
+    return Summary(numpy_helper.to_array(value) if node.attribute[0].HasField("t") else np.array(value))

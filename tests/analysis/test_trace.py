@@ -126,3 +126,10 @@ def test_only_the_named_tensors_are_handed_over(stretch, session):
     visited = dict(_visit.visit_tensors(model, inputs, session._target, names={"r1"}))
     assert list(visited) == ["r1"]
     np.testing.assert_allclose(visited["r1"], session.run(model.with_outputs("r1"), inputs)["r1"], atol=1e-5)
+
+
+def test_an_output_that_is_a_weight_or_a_constant_is_traced_too():
+    text = "g (float[2] x) => (float[2] y, float[2] w, float c) { y = Relu(x) c = Constant <value_float = 3.0> () }"
+    found = nbkit.trace(parsed(text, w=np.array([1, np.nan], np.float32)))
+    assert (found.first_nonfinite, found.tensors["w"].nans, found.tensors["c"].max) == ("w", 1, 3)
+    assert "stored in the model" in found._repr_html_()

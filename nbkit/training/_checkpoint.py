@@ -68,6 +68,10 @@ def check_path(path: Address) -> None:
         require_local_store(str(place), False, place.resolve())
 
 
+def is_checkpoint(store: WeightStore) -> bool:
+    return isinstance(store.metadata.get(_KEY), dict)
+
+
 def write(path: Address, checkpoint: Checkpoint, format: str, progress: ProgressOption) -> Path | str:
     if format not in ("default", "binary"):
         raise ArgumentError(f"a checkpoint must be exact, so its format is 'default' or 'binary', not {format!r}.")
@@ -93,12 +97,12 @@ def write(path: Address, checkpoint: Checkpoint, format: str, progress: Progress
 
 def read(path: Address, progress: ProgressOption) -> Checkpoint:
     def use(store: WeightStore) -> Checkpoint:
-        fields = store.metadata.get(_KEY)
-        if not isinstance(fields, dict):
+        if not is_checkpoint(store):
             raise WeightsError(
                 f"'{store.path}' holds weights, but is not a checkpoint of Trainer.save. To start from them, train "
                 "model.with_weights(nbkit.load_weights(path))."
             )
+        fields = store.metadata[_KEY]
         if fields.get("version") != VERSION:
             raise WeightsError(
                 f"'{store.path}' is a checkpoint of version {fields.get('version')!r}, and this nbkit reads version "

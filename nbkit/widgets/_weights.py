@@ -13,7 +13,7 @@ from nbkit.display._text import format_bytes, format_count, format_shape, plural
 from nbkit.errors import ArgumentError
 from nbkit.graph._model import Model
 from nbkit.weights._manifest import FORMATS
-from nbkit.weights._open import load_weights
+from nbkit.weights._open import load_weights, open_weights
 from nbkit.weights._preview import FormatPreview, preview_formats
 from nbkit.weights._save import save_weights
 from nbkit.widgets import _controls as controls
@@ -173,7 +173,11 @@ class WeightsPanel(Panel):
         count = 0
 
         def load(progress: Report) -> Model:
+            from nbkit.training._checkpoint import is_checkpoint
+
             nonlocal count
+            if is_checkpoint(open_weights(path)):
+                raise ArgumentError(f"'{path}' is a trainer's checkpoint. Restore it in the Train tab.")
             count = len(weights := load_weights(path, progress=progress))
             return model.with_weights(weights, strict=strict)
 

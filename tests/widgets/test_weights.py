@@ -139,3 +139,13 @@ def test_a_save_can_be_stopped_and_ignores_a_second_click(open_panel, tmp_path, 
     assert panel.wait(timeout=60)
     assert "Stopped" in text(panel)
     assert (len(calls), list(tmp_path.iterdir())) == (1, [])
+
+
+def test_a_checkpoint_is_sent_to_the_train_tab(open_panel):
+    optimizer = nbkit.optim.GroupOptimizer([nbkit.optim.Group(["w"], nbkit.optim.SGD())])
+    nbkit.Trainer(model := linear(), optimizer, loss=nbkit.losses.mean_squared_error()).save("weights.zarr")
+    panel = open_panel(model)
+    fill(panel, Allow_missing_tensors=True)
+    click(panel, "Load")
+    assert "Restore it in the Train tab" in text(panel)
+    assert panel.model is model

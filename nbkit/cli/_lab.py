@@ -57,7 +57,7 @@ def become(module: str, *options: str) -> NoReturn:
 
 
 def _notebooks() -> list[Path]:
-    """From the checkout if this is one, else from the data files that the wheel installed."""
+    """From the checkout if this is one, else those that the wheel installed."""
     checkout = Path(__file__).parents[2] / "notebooks"
     if (checkout / TOUR).exists():
         return sorted(checkout.glob("*.ipynb"))

@@ -13,6 +13,7 @@ from nbkit.export._ranges import Range, float_names
 from nbkit.graph._model import Model
 from nbkit.graph._trainable import REARRANGERS
 from nbkit.graph._walk import attribute, used_names
+from nbkit.runtime._crashes import rotates_batch
 
 # Half of the largest fp16 number, because unseen inputs may go further than those that were tried.
 LIMIT = 65504 / 2
@@ -63,6 +64,9 @@ def plan_half(
         # An output that nothing reads has no layout; nor has a sequence, whose type must not change.
         typed = all(name in layouts or name not in used for name in (*node.input, *node.output))
         if not typed or not half_positions(node, model.opset, floats)[0]:
+            continue
+        # In fp16 this would crash the user's own ONNX Runtime, which has not been told to avoid that.
+        if rotates_batch(node) and any(r.op_type in ("MatMul", "Cast") for r, _ in model._uses.of(node.output[0])):
             continue
         reason = _out_of_range((*node.input, *node.output), ranges)
         if not reason and not huge.isdisjoint(node.input):

@@ -18,6 +18,7 @@ from nbkit.graph._model import Model
 from nbkit.graph._parts import Parts
 from nbkit.graph._walk import all_nodes, attribute, fresh_name, is_standard, nested_nodes, subgraphs, used_names
 from nbkit.runtime._binding import Runner, host_value, is_foreign
+from nbkit.runtime._crashes import avoid_crashes
 from nbkit.runtime._failures import load_error, newest_ir_version
 from nbkit.runtime._resident import shared_stream
 
@@ -52,6 +53,7 @@ def _start_from_file(model: Model, prepared: Parts, target: Target, configure: C
         case (FileStamp() as stamp,) if stamp.path.suffix.lower() == ".onnx" and stamp.is_current():
             if prepared.skeleton == model._parts.skeleton:
                 options = session_options(target)
+                avoid_crashes(options, prepared)
                 if configure:
                     configure(options)
                 # Whatever goes wrong here is met again, and explained, on the usual way.
@@ -117,6 +119,7 @@ def session_starter(parts: Parts, name: str) -> Callable[[Target, Configure | No
     def start_one(target: Target, configure: Configure | None) -> Any:
         while True:
             options = session_options(target)
+            avoid_crashes(options, parts)
             if handed_over:
                 options.add_external_initializers(list(handed_over), list(handed_over.values()))
             if configure:

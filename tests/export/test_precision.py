@@ -249,3 +249,16 @@ def test_a_norm_whose_squares_overflow_stays_in_fp32():
     model = parsed("g (float[2] x) => (float[1] y) { y = ReduceL2(x) }")
     preview = previewed(model, {"x": np.float32([300, 400])}, precision="fp16")
     assert layer(preview, "make_y").precision == "fp32"
+
+
+def test_a_batch_first_layer_in_fp16_loads_in_plain_onnx_runtime():
+    model = parsed(
+        """g (int64[b, s] x) => (float[s, b, 96] y) {
+            r = Gather(e, x)  t = Transpose<perm = [1, 0, 2]>(r)  y = MatMul(t, w) }""",
+        e=normal(50, 32),
+        w=normal(32, 96),
+    )
+    inputs = {"x": np.arange(12).reshape(3, 4)}
+    preview = previewed(model, inputs, precision="fp16")
+    assert preview.size_bytes < 0.55 * preview.source_size_bytes
+    assert distance(plain_run(model, inputs), plain_run(preview.model, inputs)) < 3e-3

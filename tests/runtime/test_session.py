@@ -179,3 +179,15 @@ def test_a_failed_run_names_the_node_in_plain_words(session, body, capfd):
         session.run(model, {"x": [1, 2], "i": [7]})
     assert not any(trace in str(raised.value) for trace in ("ONNXRuntimeError", "::", ".h:", "was false"))
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("order", [[1, 0, 2], [1, 2, 0], [1, 2, 0, 3]])
+@pytest.mark.parametrize("kind", ["float16", "uint8"])
+def test_a_transposed_batch_before_a_product_does_not_end_the_process(session, rng, tmp_path, kind, order):
+    x, w = rng.integers(4, size=[8] * len(order)).astype(kind), rng.integers(4, size=(8, 8))
+    product = "MatMul(t, w) y = Cast<to = 1>(h)" if kind == "float16" else "Cast<to = 1>(t) y = MatMul(h, w)"
+    dims = ", ".join("abcd"[: len(order)])
+    text = f"g ({kind}[{dims}] x) => (y) {{ t = Transpose<perm = {order}>(x) h = {product} }}"
+    model = parsed(text, w=w.astype(np.float16 if kind == "float16" else np.float32))
+    for source in (model, model.save(tmp_path / "m.onnx")):
+        np.testing.assert_array_equal(session.run_simple(source, x), x.transpose(order) @ w)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from nbkit.autodiff._known import Dim, dims_of
+from nbkit.autodiff._known import Dim, attributes, dims_of
 from nbkit.autodiff._shapes import Shapes
 from nbkit.errors import ArgumentError, NoGradientError
 from nbkit.graph._builder import Op
@@ -142,6 +142,16 @@ class Backward(Op):
     def _widened(self, x: Tensor) -> Tensor:
         """At least float32, for sums and squares."""
         return self.Cast(x, to=int(ir.DataType.FLOAT)) if is_half(x) else x
+
+    def _comparable(self, node: ir.Node) -> tuple[list[Tensor], Tensor]:
+        """The inputs and the output of a node that picks among its inputs, such that the picked ones equal the output.
+
+        ORT's CPU computes float16 in float32 and rounds only some of the tensors, so there the node is run again.
+        """
+        if not is_half(node.inputs[0]):
+            return inputs(node), node.outputs[0]
+        wide = [x and self._widened(x) for x in node.inputs]
+        return wide, getattr(self, node.op_type)(*wide, **attributes(node))
 
     def _masked(self, grad: Tensor, keep: Tensor) -> Tensor:
         """ORT multiplies several times faster than it runs Where."""

@@ -101,21 +101,21 @@ def _sum(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
 @rule("Min", "Max")
 def _extreme(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
     """Inputs that tie share the gradient, as in PyTorch."""
-    hits = [op._cast_like(op.Equal(x, node.outputs[0]), g) for x in node.inputs]
+    candidates, y = op._comparable(node)
+    hits = [op._cast_like(op.Equal(x, y), g) for x in candidates]
     share = op.Div(g, reduce(op.Add, hits))
     return [op.sum_to(op.Mul(share, hit), x) for x, hit in zip(node.inputs, hits, strict=True)]
 
 
 @rule("Clip")
 def _clip(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
-    x, low, high = inputs(node, 3)
-    y = node.outputs[0]
+    given, y = op._comparable(node)
+    x, low, high = [*given, None, None][:3]
     inside = op.Equal(x, y)
     at_high = high and op.Greater(op.Max(x, low) if low else x, high)
     at_low = op.Not(op.Or(inside, at_high) if high else inside)
-    return [
-        bound and op.sum_to(op._masked(g, at), bound) for bound, at in ((x, inside), (low, at_low), (high, at_high))
-    ]
+    places = zip(node.inputs, (inside, at_low, at_high), strict=False)
+    return [source and op.sum_to(op._masked(g, at), source) for source, at in places]
 
 
 @rule("Where")

@@ -33,8 +33,8 @@ def _averaged_count(op: Backward, node: ir.Node) -> Tensor:
 @rule("ReduceMax", "ReduceMin", "GlobalMaxPool")
 def _reduce_extreme(op: Backward, node: ir.Node, g: Tensor) -> Gradients:
     """Elements that tie share the gradient, as in PyTorch's amax."""
-    y = _with_kept_dims(op, node, node.outputs[0])
-    hits = op._cast_like(op.Equal(node.inputs[0], y), g)
+    (candidates, *_), y = op._comparable(node)
+    hits = op._cast_like(op.Equal(candidates, _with_kept_dims(op, node, y)), g)
     x, axes = inputs(node, 2)
     axes = list(range(2, rank(x))) if node.op_type == "GlobalMaxPool" else axes
     ties = op.ReduceSum(hits, axes, noop_with_empty_axes=attributes(node).get("noop_with_empty_axes", 0))

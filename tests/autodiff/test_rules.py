@@ -253,6 +253,32 @@ def test_other_float_types_agree_with_float32(session, element, tolerance):
         assert_allclose(results[1][name], expected, atol=tolerance * abs(expected).max())
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        "Clip(h, low, high)",
+        "Clip(h, low)",
+        "Max(h, s)",
+        "Min(h, s, high)",
+        "ReduceMax(h, last)",
+        "GlobalMaxPool(h)",
+        "MaxPool<kernel_shape=[2]>(h)",
+        *(f"{name}(h)" for name in ("Relu", "LeakyRelu", "Elu", "HardSigmoid", "HardSwish", "Abs")),
+    ],
+)
+def test_a_choice_between_float16_values_that_the_cpu_rounds_unevenly_keeps_its_gradient(session, rng, step):
+    # The Cast makes ORT round this one output to float16, while it computes the nodes before it in float32.
+    body = f"m = MatMul(x, w) h = Add(m, x) c = {step} f = Cast<to=1>(c) q = Mul(f, f) loss = ReduceSum<keepdims=0>(q)"
+    arrays = {name: rng.standard_normal(shape) for name, shape in {"x": (2, 3, 4), "w": (4, 4), "s": 4}.items()}
+    arrays = {name: np.float16(array) for name, array in (arrays | {"low": -1, "high": 2}).items()}
+    slopes = []
+    for kind in ("float", "float16"):
+        inputs = f"{kind}[n,3,4] x, {kind}[4,4] w, {kind}[4] s, {kind} low, {kind} high"
+        proto = parse(inputs, body, outputs="float loss", weights={"last": [-1]})
+        slopes.append(session.run(nbkit.grad(proto, wrt="w"), arrays)["w.grad"])
+    assert_allclose(slopes[1], slopes[0], atol=0.01 * abs(slopes[0]).max())
+
+
 def test_the_check_catches_a_rule_that_is_slightly_wrong(register):
     register("Tanh")(lambda op, node, g: op.Mul(g, op.Sub(1.01, op.Mul(node.outputs[0], node.outputs[0]))))
     with pytest.raises(AssertionError, match="slopes"):

@@ -9,7 +9,7 @@ from typing import Any
 from nbkit.analysis._comparison import Comparison, TensorError
 from nbkit.analysis._differences import node_changes, signature_changes, weight_changes
 from nbkit.analysis._job import Job, open_job, repeatable
-from nbkit.analysis._measures import Errors, measure
+from nbkit.analysis._measures import Errors, measure, nan_share
 from nbkit.analysis._statistics import leaves
 from nbkit.analysis._tagged import node_label
 from nbkit.analysis._visit import visit_tensors
@@ -47,7 +47,7 @@ def compare(
         raise ArgumentError(f"tolerance must be a relative L2 error of 0 or more, such as 1e-4, not {tolerance!r}.")
     ours, theirs, notes = _open_both(load_model(a), load_model(b), inputs, require_session(session))
     weights = weight_changes(ours.model, theirs.model, progress)
-    outputs = _output_errors(ours, theirs, progress)
+    outputs, with_nan = _output_errors(ours, theirs, progress)
     if not outputs:
         notes.append("The models share no output, so none was measured.")
     return Comparison(
@@ -60,6 +60,7 @@ def compare(
         tensors=list(_tensor_errors(ours, theirs, progress)),
         tolerance=float(tolerance),
         notes=notes,
+        with_nan=with_nan,
     )
 
 
@@ -87,19 +88,20 @@ def _open_both(a: Model, b: Model, inputs: Mapping[str, Any] | None, session: Se
         return ours, open_job(b, None, session), [note]
 
 
-def _output_errors(ours: Job, theirs: Job, progress: ProgressOption) -> list[TensorError]:
-    """From whole, optimized runs, as a session makes them."""
+def _output_errors(ours: Job, theirs: Job, progress: ProgressOption) -> tuple[list[TensorError], list[str]]:
+    """From whole, optimized runs, as a session makes them. Also the outputs in which `ours` has a NaN."""
     results = []
     with Tracker(progress, "Running both models", 2, "model") as tracker:
         for job in (ours, theirs):
             results.append(compile_model(job.model, repeatable(job.target)).run(job.inputs))
             tracker.advance()
     writers = _writers(ours.model)
-    return [
+    rows = [
         _row(name, writers.get(name), results[0][name], results[1][other])
         for name, other in _counterparts(ours.model.outputs, theirs.model.outputs).items()
         if results[0][name] is not None and results[1][other] is not None
     ]
+    return rows, [row.name for row in rows if nan_share(results[0][row.name])]
 
 
 def _tensor_errors(ours: Job, theirs: Job, progress: ProgressOption) -> Iterator[TensorError]:

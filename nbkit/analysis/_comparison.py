@@ -11,7 +11,7 @@ from nbkit.analysis._job import Job
 from nbkit.analysis._measures import ERROR_COLUMNS, Errors, format_error
 from nbkit.analysis._rows import Rows, table
 from nbkit.display import _html as html
-from nbkit.display._text import format_shape, plural
+from nbkit.display._text import format_shape, list_names, plural
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,6 +55,7 @@ class Comparison(html.Result):
         tensors: Sequence[TensorError],
         tolerance: float,
         notes: Sequence[str],
+        with_nan: Sequence[str],
     ) -> None:
         self.model_names = (job.model.name, other_name)
         self.used_example_inputs = job.used_examples
@@ -62,7 +63,9 @@ class Comparison(html.Result):
         self.weights = Rows(WeightChange, weights)
         self.outputs, self.tensors = Rows(TensorError, outputs), Rows(TensorError, tensors)
         self.tolerance = tolerance
-        self.notes = tuple(notes)
+        self._with_nan = list_names(with_nan) if with_nan else ""
+        unmeasured = f"A gives NaN in {self._with_nan}. Where B does too, nothing is measured. nbkit.trace finds why."
+        self.notes = (*notes, unmeasured) if with_nan else tuple(notes)
         self._first = next((row for row in (*tensors, *outputs) if row.relative_l2 > tolerance), None)
         self.first_divergence = self._first.name if self._first else None
         self._setting = job.describe()
@@ -90,6 +93,8 @@ class Comparison(html.Result):
         verdict = f"they part at {self.first_divergence!r}" if self._first else f"all within {self.tolerance:g}"
         if not (self.outputs or self.tensors):
             verdict = "nothing in common"
+        elif self._with_nan:
+            verdict += f", but A gives NaN in {self._with_nan}"
         return (
             f"<Comparison of {self.model_names[0]!r} and {self.model_names[1]!r}{inputs}: "
             f"{plural(len(self.outputs), 'output')} and {plural(len(self.tensors), 'tensor')} measured, {verdict}>"
@@ -134,9 +139,10 @@ class Comparison(html.Result):
         if (row := self._first) is None:
             if not (self.outputs or self.tensors):
                 return html.note("The models have no tensor in common to measure.", "warning")
-            return html.note(
-                f"Every shared tensor and output is within a relative L2 error of {self.tolerance:g}.", "ok"
-            )
+            within = f"within a relative L2 error of {self.tolerance:g}."
+            if self._with_nan:
+                return html.note(f"What is not NaN is {within}", "warning")
+            return html.note(f"Every shared tensor and output is {within}", "ok")
         writer = f", from the {row.op_type} node {row.node!r}" if row.node else ""
         how = f"its relative L2 error is {format_error(row.relative_l2)}, and the tolerance is {self.tolerance:g}"
         if row.shape != row.shape_in_b:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from nbkit.display import _html as html
 from nbkit.display._text import format_shape, format_share
 from nbkit.errors import ArgumentError
+from nbkit.graph._weight import is_float
 
 # Attention masks are filled with -inf or with the least float32 or bfloat16, about -3.4e38.
 MASK_LEVEL = -3e38
@@ -107,6 +108,12 @@ def measure(reference: NDArray[Any], other: NDArray[Any]) -> Errors:
     meter = ErrorMeter()
     meter.add(reference, other)
     return meter.errors()
+
+
+def nan_share(value: object) -> float:
+    """How much of an output is NaN, and so goes unmeasured."""
+    floats = isinstance(value, np.ndarray) and value.size and is_float(value.dtype)
+    return float(np.isnan(np.asarray(value)).mean()) if floats else 0.0
 
 
 def format_error(error: float) -> str:

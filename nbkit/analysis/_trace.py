@@ -76,11 +76,12 @@ class Trace(html.Result):
             writer = (None, None) if at is None else (node_label(nodes[at], at), nodes[at].op_type)
             rows.append(summary.row(name, *writer, mask=name in origins.masks))
         self.tensors = Rows(TensorStats, rows)
-        self.first_nonfinite = origins.first_nonfinite([output.name for output in graph.output])
+        self.first_nonfinite, self._first_leak = origins.firsts([output.name for output in graph.output])
         self.float16_overflows = tuple(n for n, s in summaries.items() if s.is_floating and s.magnitude > FLOAT16_MAX)
         self._magnitudes = [each.magnitude if each.is_floating else 0.0 for each in summaries.values()]
         self._mask_count = len(origins.masks)
-        self._culprits = origins.nonfinite_reads(self.first_nonfinite) if self.first_nonfinite else []
+        named = filter(None, (self.first_nonfinite, self._first_leak))
+        self._culprits = {name: origins.nonfinite_reads(name) for name in named}
 
     def plot(self) -> "Figure":
         """The largest magnitude in each float tensor, against float16's limit."""
@@ -99,6 +100,8 @@ class Trace(html.Result):
     def __repr__(self) -> str:
         inputs = " on example inputs" * self.used_example_inputs
         verdict = "no NaN or infinity" if self.first_nonfinite is None else f"{self.first_nonfinite!r} is not finite"
+        if self._first_leak != self.first_nonfinite:
+            verdict += " but reaches no output" + f", and {self._first_leak!r} does" * bool(self._first_leak)
         return f"<Trace of {self.model_name!r}{inputs}: {plural(len(self.tensors), 'tensor')}, {verdict}>"
 
     def _by_position(self) -> dict[int, list[TensorStats]]:
@@ -110,15 +113,26 @@ class Trace(html.Result):
         return outputs
 
     def _explain_nonfinite(self) -> str | None:
-        """A sentence or two on `first_nonfinite`, for a message."""
+        """A few sentences on `first_nonfinite`, for a message."""
         if self.first_nonfinite is None:
             return None
-        row = self.tensors[self.first_nonfinite]
+        first = f"The first tensor that is not finite is {self._describe(self.first_nonfinite)}"
+        if self._first_leak == self.first_nonfinite:
+            return first
+        if self._first_leak is None:
+            return f"{first} No NaN or infinity reaches an output."
+        return (
+            f"{self.first_nonfinite!r} is not finite, but reaches no output. "
+            f"The first that does is {self._describe(self._first_leak)}"
+        )
+
+    def _describe(self, name: str) -> str:
+        row, culprits = self.tensors[name], self._culprits[name]
         counts = " and ".join(f"{n:,} {kind}" for n, kind in ((row.nans, "NaN"), (row.infs, "infinite")) if n)
-        found = f"The first tensor that is not finite is {row.name!r}, with {counts} values."
+        found = f"{row.name!r}, with {counts} values."
         if row.node is None or row.op_type == "Constant":
             return f"{found} It is {'an input' if row.name in self._inputs else 'stored in the model'}."
-        cause = f"{list_names(self._culprits)}, which is not finite either" if self._culprits else "finite values"
+        cause = f"{list_names(culprits)}, which is not finite either" if culprits else "finite values"
         return f"{found} The {row.op_type} node {row.node!r} computes it from {cause}."
 
     def _html(self) -> Markup:
@@ -149,7 +163,7 @@ class Trace(html.Result):
 
     def _verdicts(self) -> list[Markup]:
         if explanation := self._explain_nonfinite():
-            notes = [html.note(explanation, "error")]
+            notes = [html.note(explanation, "error" if self._first_leak else "warning")]
         else:
             masks = f", apart from the -inf of masks in {plural(self._mask_count, 'tensor')}" * bool(self._mask_count)
             notes = [html.note(f"Every value is finite{masks}.", "ok")]
@@ -172,15 +186,16 @@ class _Origins:
             if summary.minus_infs and summary.minus_infs == summary.infs and not summary.nans and self._masked(name):
                 self.masks.add(name)
 
-    def first_nonfinite(self, outputs: list[str]) -> str | None:
+    def firsts(self, outputs: list[str]) -> tuple[str | None, str | None]:
+        """The first tensor that is not finite, and the first from which that is handed on as far as an output."""
         nonfinite = [name for name, summary in self._summaries.items() if summary.nans or summary.infs]
-        if (first := next((name for name in nonfinite if name not in self.masks), None)) is not None:
-            return first
         leaking = set(outputs)
         for name in reversed(nonfinite):
             if name in leaking and name in self._writers:
                 leaking.update(reads(self._writers[name]))
-        return next((name for name in nonfinite if name in leaking), None)
+        masks_last = sorted(nonfinite, key=self.masks.__contains__)
+        leak = next((name for name in masks_last if name in leaking), None)
+        return next((name for name in nonfinite if name not in self.masks), leak), leak
 
     def nonfinite_reads(self, name: str) -> list[str]:
         """The weights, constants and masks that are not finite, of those that a tensor is computed from."""

@@ -104,3 +104,11 @@ def test_a_bad_tolerance_is_refused(tolerance):
 def test_models_with_nothing_in_common_are_not_called_alike():
     other = parsed("g (float[n, 4] x) => (float[n, 4] p, float[n, 4] q) { p = Neg(x) q = Abs(x) }")
     assert "nothing in common" in repr(nbkit.compare(parsed(SIMPLE), other))
+
+
+def test_models_that_agree_only_in_giving_nan_are_not_called_close():
+    a, b = (parsed("g (float[2] x) => (float[2] y) { l = Log(x) y = Mul(l, w) }", w=np.float32([w, w])) for w in (1, 9))
+    found = nbkit.compare(a, b, {"x": np.float32([-1, -2])})
+    assert "A gives NaN in 'y'" in found.notes[0]
+    assert "A gives NaN in 'y'" in repr(found)
+    assert "Every shared tensor" not in found._repr_html_()

@@ -133,3 +133,11 @@ def test_an_output_that_is_a_weight_or_a_constant_is_traced_too():
     found = nbkit.trace(parsed(text, w=np.array([1, np.nan], np.float32)))
     assert (found.first_nonfinite, found.tensors["w"].nans, found.tensors["c"].max) == ("w", 1, 3)
     assert "stored in the model" in found._repr_html_()
+
+
+def test_a_harmless_infinity_does_not_hide_the_nan_that_reaches_the_output():
+    model = parsed("g (float[1] x, float[1] z) => (y) { l = Log(z) t = Tanh(l) [root] r = Sqrt(x) y = Add(t, r) }")
+    healthy, broken = (nbkit.trace(model, {"x": [x], "z": [0]}) for x in (1, -1))
+    assert healthy.first_nonfinite == broken.first_nonfinite == "l"
+    assert "No NaN or infinity reaches an output" in healthy._explain_nonfinite()
+    assert "The first that does is 'r', with 1 NaN values. The Sqrt node 'root'" in broken._explain_nonfinite()

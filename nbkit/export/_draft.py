@@ -9,6 +9,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from nbkit.graph._model import Model
 from nbkit.graph._parts import Parts
+from nbkit.graph._trainable import TRAINABLE_KEY
 from nbkit.graph._walk import fresh_name, needed_nodes, nested_nodes, subgraphs, used_names
 from nbkit.graph._weight import Weight, onnx_type
 
@@ -59,10 +60,14 @@ class Draft:
             self.origins[self._names[key]] = self.origins.get(base, base)
         return self._names[key]
 
-    def constant(self, base: str, role: str, array: NDArray[Any]) -> str:
+    def constant(self, base: str, role: str, array: NDArray[Any], *, trainable: bool = True) -> str:
+        """Pass `trainable=False` for one that could be taken for a parameter."""
         depth, self.depth = self.depth, 0
         name, self.depth = self.name(base, role), depth
-        self.weights.setdefault(name, Weight.from_array(name, np.asarray(array)))
+        if name not in self.weights:
+            self.weights[name] = Weight.from_array(name, np.asarray(array))
+            if not trainable:
+                self.weights[name].header.metadata_props.add(key=TRAINABLE_KEY, value="false")
         return name
 
     def retype(self, name: str, dtype: type[np.generic]) -> None:

@@ -153,7 +153,7 @@ class _Layer:
         low, high = seen.low, seen.high
         if factors is not None and seen.channels is not None:
             low, high = float((seen.channels * factors).min()), float((seen.channels * factors).max())
-            smoothing = self._draft.constant(self.operand, "smoothing", factors)
+            smoothing = self._draft.constant(self.operand, "smoothing", factors, trainable=False)
             self.operand = self._add("Mul", [self.operand, smoothing], self.operand, "smoothed")
         if self._is_flat_product():
             axis = self._draft.constant(self.operand, "first_axis", _FIRST_AXIS)

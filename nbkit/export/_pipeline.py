@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from nbkit.analysis._job import repeatable
-from nbkit.analysis._measures import Errors, format_error
+from nbkit.analysis._measures import Errors, format_error, nan_share
 from nbkit.analysis._shapes import tensor_shapes
 from nbkit.display._progress import ProgressOption, Tracker
 from nbkit.display._text import list_names
@@ -28,7 +28,6 @@ from nbkit.export._tensorrt._profile import Profile, derive_profile, example_dim
 from nbkit.export._tensorrt._verdict import check_support
 from nbkit.graph._model import Model
 from nbkit.graph._sources import Source
-from nbkit.graph._weight import is_float
 from nbkit.runtime._binding import Runner
 from nbkit.runtime._compile import compile_model
 from nbkit.runtime._session import Session, require_session
@@ -153,11 +152,7 @@ def _run_source(source: Model, job: Job) -> _Before:
     else:
         scoring, run = outputs[: len(data.scoring)], runner.run
         before = _Before(scoring, outputs[len(scoring) :] or scoring, latency_ms(runner, data.scoring[0]))
-        if undefined := _outputs_with_nan(scoring):
-            job.notes.append(
-                f"The source itself gives NaN in {list_names(undefined)}, and the error leaves those values out. "
-                "nbkit.trace finds where they start."
-            )
+        _report_nan(scoring, job)
     if isinstance(job.config, TensorRTConfig):
         before.profile = derive_profile(source, job.config, run, job.progress)
         job.problems.extend(before.profile.problems)
@@ -165,9 +160,18 @@ def _run_source(source: Model, job: Job) -> _Before:
     return before
 
 
-def _outputs_with_nan(batches: list[Feed]) -> list[str]:
-    arrays = ((name, x) for batch in batches for name, x in batch.items() if isinstance(x, np.ndarray))
-    return sorted({name for name, x in arrays if is_float(x.dtype) and np.isnan(x).any()})
+def _report_nan(batches: list[Feed], job: Job) -> None:
+    shares = {name: [nan_share(batch[name]) for batch in batches] for name in batches[0]}
+    if void := [name for name, each in shares.items() if min(each) == 1]:
+        job.problems.append(
+            f"The export cannot be checked, because the source itself gives only NaN in {list_names(void)}. Pass "
+            "inputs= on which it gives numbers, or leave that out with model.with_outputs."
+        )
+    if partly := [name for name, each in shares.items() if max(each) and name not in void]:
+        job.notes.append(
+            f"The source itself gives NaN in {list_names(partly)}, and the error leaves those values out. "
+            "nbkit.trace finds where they start."
+        )
 
 
 def _outputs(runner: Runner, batches: list[Feed], tracker: Tracker) -> Iterator[Feed]:

@@ -1,6 +1,6 @@
 """From a model and a config to the graph that is exported, with a word on each decision."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from nbkit.analysis._measures import format_error
@@ -30,6 +30,7 @@ from nbkit.runtime._compile import Target
 # The first opsets with scales for each channel, with fp16 scales, and with blocks of int4.
 _INT8_OPSET, _HALF_SCALES_OPSET, _INT4_OPSET = 13, 19, 21
 _OLDEST_TENSORRT_OPSET = 9
+_NOTED_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,23 @@ def _non_floats(model: Model, layouts: Mapping[str, Layout]) -> set[str]:
     return {name for name, dtype in dtypes.items() if not is_float(dtype)}
 
 
+def _left_in_float(model: Model, quantizable: Collection[str]) -> str | None:
+    """Why an export is far larger than its precision promises, where it is."""
+    weights = model._parts.weights
+    sizes = {
+        name: weight.nbytes for name, weight in weights.items() if len(weight.shape) > 1 and is_float(weight.dtype)
+    }
+    left = sorted(sizes.keys() - quantizable, key=lambda name: (-sizes[name], name))
+    share = sum(sizes[name] for name in left) / max(1, model._parts.nbytes)
+    if share < _NOTED_SHARE:
+        return None
+    readers = dict.fromkeys(node.op_type for name in left for node, _ in model._uses.of(name))
+    return (
+        f"{share:.0%} of the model's bytes are not quantized: {list_names(left, 3)}, read by {list_names(readers, 3)}. "
+        "Only the weights of matrix multiplies, convolutions and lookups are."
+    )
+
+
 def _lowering(model: Model, groups: list[Group], layouts: Mapping[str, Layout], job: Job) -> Lowering:
     bits, half = integer_bits(job.config), uses_half(job.config)
     sites = find_sites(model) if bits else {}
@@ -139,6 +157,8 @@ def _lowering(model: Model, groups: list[Group], layouts: Mapping[str, Layout], 
             job.notes.append(
                 f"Nothing is in int{bits}: no fp32 weight of a matrix multiply, convolution or lookup fits."
             )
+        elif left := _left_in_float(model, sites):
+            job.notes.append(left)
     if half:
         norms = [group for group in groups if group.kind == "normalization" and len(group.nodes) > 1]
         normalizing = {key_of(node) for group in norms for node in group.nodes}

@@ -262,3 +262,23 @@ def test_a_batch_first_layer_in_fp16_loads_in_plain_onnx_runtime():
     preview = previewed(model, inputs, precision="fp16")
     assert preview.size_bytes < 0.55 * preview.source_size_bytes
     assert distance(plain_run(model, inputs), plain_run(preview.model, inputs)) < 3e-3
+
+
+def test_an_export_that_leaves_most_bytes_in_float_says_which():
+    model = parsed(
+        "g (float[s, 1, 64] x) => (y) { h = RNN<hidden_size = 64>(x, w, r)  y = MatMul(h, head) }",
+        w=normal(1, 64, 64, scale=0.1),
+        r=normal(1, 64, 64, seed=1, scale=0.1),
+        head=normal(64, 4),
+    )
+    (note,) = previewed(model, {"x": normal(3, 1, 64)}, precision="int8").notes
+    assert "not quantized: 'r'" in note
+    assert "'RNN'" in note
+    assert not previewed(mlp(), rows(), precision="int8").notes
+
+
+def test_calibration_adds_no_trainable_weight():
+    model, data = mlp(), {"x": rows()["x"] * np.geomspace(0.01, 100, 64, dtype=np.float32)}
+    exported = previewed(model, data, data, precision="int8").model
+    assert any(name.endswith(".smoothing") for name in exported.weights)
+    assert set(exported.select()) <= set(model.select())

@@ -209,9 +209,12 @@ def test_optimizing_stores_a_tied_weight_once():
     assert preview.size_bytes < 1.1 * preview.source_size_bytes
 
 
-def test_an_error_of_zero_on_outputs_that_are_nan_says_so():
+def test_nan_in_the_source_is_noted_and_an_output_of_nothing_else_is_a_problem():
     model = parsed("g (float[2] x) => (float[2] y) { y = Log(x) }")
-    assert "source itself gives NaN in 'y'" in previewed(model, {"x": np.float32([-1, -2])}).notes[0]
+    partly = previewed(model, {"x": np.float32([-1, 2])})
+    assert partly.ok
+    assert "source itself gives NaN in 'y'" in partly.notes[0]
+    assert "only NaN in 'y'" in previewed(model, {"x": np.float32([-1, -2])}).problems[0]
 
 
 def test_calibrating_on_example_inputs_is_warned_of():

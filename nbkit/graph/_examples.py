@@ -70,7 +70,7 @@ class _Maker:
             values = _WORDS[self._rng.integers(len(_WORDS), size=shape)]
         elif "use_cache" in name:
             values = self._past > 0
-        elif "key_padding_mask" in name:
+        elif "key_padding_mask" in name or (dtype == np.bool_ and re.search("pad(ding)?_mask", name)):
             values = 0  # PyTorch's marks the tokens to leave out, and with none left its attention gives NaN.
         elif "mask" in name or dtype == np.bool_:
             values = 1

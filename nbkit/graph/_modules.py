@@ -66,11 +66,12 @@ def module_of(node: NodeProto, weights: Collection[str], uses: Uses) -> str:
     if MODULE_KEY in notes:
         return str(notes[MODULE_KEY])
     if _DYNAMO_KEY in notes:
-        # The last scope is the operator. A Conv that has absorbed a BatchNorm is filed under the BatchNorm.
+        # The last scope is the operator. A layer that has absorbed a BatchNorm is filed under the BatchNorm.
         module = str(["", *_QUOTED.findall(notes[_DYNAMO_KEY])[:-1]][-1])
         if module == _DYNAMO_NO_MODULE:
             return _owner_of_weights(node, weights)
-        owner = _owner_of_weights(node, weights) if node.op_type == "Conv" else ""
+        absorbed = node.op_type in ("Gemm", "ConvTranspose") and "batch_norm" in notes[_DYNAMO_KEY].rpartition(",")[2]
+        owner = _owner_of_weights(node, weights) if absorbed or node.op_type == "Conv" else ""
         return owner if owner and owner.rpartition(".")[0] == module.rpartition(".")[0] else module
     if _ONNXSCRIPT_KEY in notes:
         return ".".join(filter(None, _QUOTED.findall(notes[_ONNXSCRIPT_KEY])))

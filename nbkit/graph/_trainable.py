@@ -42,6 +42,7 @@ _SETTINGS_FROM = {
 _BUFFER_NAME = re.compile(r"(running|moving)_(mean|var\w*)$|inv_freq|(cos|sin)_cached?|freqs_c|mask$|masked_bias$")
 # What a simplifier made of a Constant node, an image's normalization, and a detector's grid.
 _CONSTANT_NAME = re.compile(r"Constant(_\d+)?_output_\d+$|(^|[._/])(mean|std|anchors?|anchor_grid|strides?)$")
+_DYNAMO_CONSTANT = re.compile(r"val_\d+")
 _MASKED_OUT = -1e4
 
 
@@ -75,6 +76,8 @@ def _is_trainable(name: str, weight: Weight, parts: Parts, uses: Uses) -> bool:
         return True
     if weight.size == max(weight.shape) and _becomes_an_angle(name, uses):
         return False
+    if _DYNAMO_CONSTANT.fullmatch(name) and all(node.op_type == "InstanceNormalization" for node, _ in readers):
+        return False  # The operator wants ones and zeros where a GroupNorm, or a norm with no parameters, has none.
     if any(position in _ROLES.get(node.op_type, ()) for node, position in readers):
         return True
     if _CONSTANT_NAME.search(name) and not any(_adds_to_a_linear_layer(node, parts, uses) for node, _ in readers):

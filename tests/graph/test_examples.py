@@ -98,6 +98,7 @@ def test_a_recurrent_state_with_unnamed_dims_has_the_batch_of_the_input(session)
     assert session.run(model, model.example_inputs())["y"].shape == (16, 1, 1, 1)
 
 
-def test_pytorchs_padding_mask_leaves_no_token_out():
-    model = parsed("g (bool[b, s] src_key_padding_mask) => (y) { y = Not(src_key_padding_mask) }")
-    assert not model.example_inputs()["src_key_padding_mask"].any()
+@pytest.mark.parametrize("name", ["src_key_padding_mask", "padding_mask", "pad_mask"])
+def test_pytorchs_padding_mask_leaves_no_token_out(name):
+    model = parsed(f"g (bool[b, s] {name}) => (y) {{ y = Not({name}) }}")
+    assert not model.example_inputs()[name].any()

@@ -166,3 +166,21 @@ def test_weights_in_constant_nodes_are_found(session, tmp_path):
     model = nbkit.load_model(nbkit.load_model(source).save(tmp_path / "m.onnx"))
     assert model.select() == ["w"]
     np.testing.assert_allclose(session.run_simple(model, x), x @ w, atol=1e-4)
+
+
+def test_a_linear_layer_that_absorbed_a_batch_norm_keeps_its_module():
+    text = 'g (float[n, 4] x) => (y) { h = Gemm(x, "net.0.weight") y = Gemm(h, "net.0.weight") }'
+    model = proto(text, **{"net.0.weight": floats(4, 4)})
+    for node, scopes in zip(model.graph.node, (["net.1", "_native_batch_norm"], ["net.2", "linear"]), strict=True):
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=repr(["", "net", *scopes]))
+    assert nbkit.load_model(model)._modules.of_nodes == ("net.0", "net.2")
+
+
+def test_the_ones_and_zeros_inside_an_exported_group_norm_are_not_trainable():
+    model = parsed(
+        "g (float[n, 2, 4] x) => (y) { z = InstanceNormalization(x, val_9, val_12) y = Mul(z, val_13) }",
+        val_9=np.ones(2, np.float32),
+        val_12=np.zeros(2, np.float32),
+        val_13=floats(4),
+    )
+    assert model.select() == ["val_13"]

@@ -119,7 +119,10 @@ def check_shape(spec: TensorSpec, shape: tuple[int, ...], seen: _Seen) -> None:
         return
     found = f"input {spec.name!r} has shape {format_shape(shape)}, but the model takes {format_shape(spec.shape)}"
     if len(shape) != len(spec.shape):
-        hint = " For a batch of one, pass x[None]." if len(shape) + 1 == len(spec.shape) else ""
+        hint = ""
+        if len(shape) + 1 == len(spec.shape):
+            lacks_last = spec.shape[-1] == 1 and shape[-1:] not in ((), (1,))
+            hint = " For the last axis, pass x[..., None]." if lacks_last else " For a batch of one, pass x[None]."
         raise InputError(f"{found}: rank {len(spec.shape)}, not {len(shape)}.{hint}")
     for axis, (size, dim) in enumerate(zip(shape, spec.shape, strict=True)):
         if isinstance(dim, int) and size != dim:

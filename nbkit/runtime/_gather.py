@@ -42,6 +42,10 @@ class Gatherer:
         """Keep the first `rows` rows of a batch for which the model was `given` so many."""
         for name, value in outputs.items():
             part = as_tensor(value) if isinstance(value, Transfer) else value
+            row = getattr(self._results.get(name), "shape", None)
+            # A bare `squeeze()` takes the first axis too off a last batch of one row.
+            if given == 1 and row and getattr(part, "shape", None) == row[1:]:
+                part = part[None]
             self._check(name, part, given)
             if name not in self._results:
                 self._results[name] = self._allocate(name, part)

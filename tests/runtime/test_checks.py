@@ -101,3 +101,12 @@ def test_a_sequence_is_not_cut_up_as_if_it_were_the_batch(session):
     model = parsed("g (float[steps, batch] x) => (y) { axis = Constant <value_int = 0> () y = CumSum(x, axis) }")
     with pytest.raises(InputError, match="batch on axis 1"):
         session.run_batched(model, {"x": np.ones((5, 1))}, batch_size=2)
+
+
+@pytest.mark.parametrize(("dims", "advice"), [("n, 1", "x[..., None]"), ("n, 3", "x[None]")])
+def test_the_advice_for_a_missing_axis_works(session, dims, advice):
+    model, x = parsed(f"g (float[{dims}] x) => (y) {{ y = Neg(x) }}"), np.ones(3, np.float32)
+    with pytest.raises(InputError) as raised:
+        session.run_simple(model, x)
+    assert f"pass {advice}." in str(raised.value)
+    assert session.run_simple(model, eval(advice)).size == 3

@@ -248,3 +248,10 @@ def test_on_cuda_copies_both_ways_are_under_way_during_a_run(cupy, monkeypatch):
     monkeypatch.setattr(strict_provider.CudaSession, "run_with_iobinding", note_run)
     assert_same_bits(session_on("cuda:0").run_batched(NEGATE, {"x": rows(8)}, batch_size=2)["y"], -rows(8))
     assert events == [["cuda"], ["cpu", "cuda"], ["cpu", "cuda"], ["cpu"]]
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_squeezed_last_batch_of_one_row_is_joined(session, rng, width):
+    x = rng.standard_normal((9, width), np.float32)
+    model = parsed(f"g (float[n, {width}] x) => (y) {{ y = Squeeze(x) }}")
+    np.testing.assert_array_equal(session.run_batched(model, {"x": x}, batch_size=4)["y"], x.squeeze(), strict=True)

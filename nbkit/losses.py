@@ -4,13 +4,13 @@
 function, such as `lambda model: model.extend(...)`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from onnx import TensorProto
+from onnx import NodeProto, TensorProto
 
 from nbkit.display._text import list_names, suggest
 from nbkit.errors import ArgumentError, ArgumentTypeError
@@ -28,23 +28,43 @@ __all__ = ["binary_cross_entropy", "cross_entropy", "mean_squared_error"]
 # From here on, every reduction takes its axes as an input.
 OPSET = 18
 # Notes on a target input, from which a trainer can say which label is wrong, and how many count.
-CLASSES_OF_KEY = "nbkit.classes_of"
+TARGET_OF_KEY = "nbkit.target_of"
+CLASS_AXIS_KEY = "nbkit.class_axis"
 IGNORE_INDEX_KEY = "nbkit.ignore_index"
 PROBABILITIES_KEY = "nbkit.probabilities"
 
+_RESHAPERS = frozenset({"Identity", "Cast", "Squeeze", "Unsqueeze", "Reshape", "Flatten", "Transpose"})
+_KEEP_AXES = frozenset({"Identity", "Cast", "Resize", "Upsample", "Slice", "Relu", "BatchNormalization", "LogSoftmax"})
+
 
 def cross_entropy(
-    *, output: str | None = None, target: str = "labels", ignore_index: int = -100, label_smoothing: float = 0.0
+    *,
+    output: str | None = None,
+    target: str = "labels",
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    axis: int | None = None,
 ) -> Callable[[Model], Model]:
     """The mean of −log softmax(logits)[label], for logits [..., classes] and int64 labels [...].
 
     Labels equal to `ignore_index` do not count, and a batch with no others has a loss of 0. `label_smoothing` spreads
     that share of each label over all classes. With a label out of range the loss is not finite, and a `Trainer`
     raises an error that names the label.
+
+    `axis` is that of the classes: by default the last, or 1 for a convolution's output, as in segmentation.
     """
-    if isinstance(ignore_index, bool) or not isinstance(ignore_index, Integral):
-        raise ArgumentTypeError(f"ignore_index must be a whole number, but is {ignore_index!r}.")
-    return _CrossEntropy(output, target, int(ignore_index), check_number("label_smoothing", label_smoothing, below=1))
+    for name, value in (("ignore_index", ignore_index), ("axis", 0 if axis is None else axis)):
+        if isinstance(value, bool) or not isinstance(value, Integral):
+            raise ArgumentTypeError(f"{name} must be a whole number, but is {value!r}.")
+    smoothing = check_number("label_smoothing", label_smoothing, below=1)
+
+    def loss(model: Model) -> Model:
+        model = load_model(model)
+        last = _writer(model, _chosen_output(model, output).name, _KEEP_AXES)
+        usual = 1 if last and last.op_type in ("Conv", "ConvTranspose") else -1
+        return _CrossEntropy(output, target, int(ignore_index), smoothing, usual if axis is None else int(axis))(model)
+
+    return loss
 
 
 def binary_cross_entropy(*, output: str | None = None, target: str = "labels") -> Callable[[Model], Model]:
@@ -74,47 +94,68 @@ class _Loss:
 
         def extension(op: "Op", outputs: dict[str, Any]) -> dict[str, Any]:
             target = op.input(self.target if has_target else self._target_spec(spec, dtype))
+            target.metadata_props[TARGET_OF_KEY] = spec.name
             value = outputs[spec.name]
             with op.module("loss"):
                 if spec.dtype != dtype:
                     value = op.Cast(value, to=TensorProto.FLOAT)
-                return {"loss": self._build(op, value, target, spec)}
+                loss = self._build(op, value, target)
+                return {"loss": self._unless_transposed(op, loss, value, target, spec)}
 
         return model.extend(extension, opset=OPSET)
 
     def _target_spec(self, output: TensorSpec, dtype: type) -> TensorSpec:
         return TensorSpec(self.target, dtype, output.shape)
 
-    def _build(self, op: "Op", value: Any, target: Any, spec: TensorSpec) -> Any:
+    def _build(self, op: "Op", value: Any, target: Any) -> Any:
         raise NotImplementedError
+
+    def _target_axes(self, rank: int) -> list[int]:
+        """The axes of the output that the target has too."""
+        return list(range(rank))
+
+    def _unless_transposed(self, op: "Op", loss: Any, value: Any, target: Any, spec: TensorSpec) -> Any:
+        """Exporters often give an output's dims names of their own, and then no signature ties the target to them."""
+        axes = self._target_axes(len(spec.shape)) if spec.shape else []
+        if len(axes) < 2 or target.shape is None or len(target.shape) != len(axes):
+            return loss
+        return _unless(op, op.Not(op.Equal(op.Shape(target), op.Gather(op.Shape(value), axes))), loss)
 
 
 @dataclass(frozen=True)
 class _CrossEntropy(_Loss):
     ignore_index: int
     label_smoothing: float
+    axis: int
     applies = "Softmax"
 
     def _target_spec(self, output: TensorSpec, dtype: type) -> TensorSpec:
-        if output.shape is not None and output.shape[-1:] in ((), (1,)):
+        if output.shape is None:
+            return TensorSpec(self.target, np.int64, None)
+        dims = list(output.shape)
+        if not -len(dims) <= self.axis < len(dims) or dims.pop(self.axis) == 1:
             raise ArgumentError(
-                f"cross entropy needs two or more classes along the last axis, but the output is {output}. "
-                "For one logit, use losses.binary_cross_entropy."
+                f"cross entropy needs two or more classes along axis {self.axis}, but the output is {output}. "
+                "Name another in axis=, or for one logit use losses.binary_cross_entropy."
             )
-        return TensorSpec(self.target, np.int64, output.shape and output.shape[:-1])
+        return TensorSpec(self.target, np.int64, dims)
 
-    def _build(self, op: "Op", value: Any, target: Any, spec: TensorSpec) -> Any:
-        target.metadata_props.update({CLASSES_OF_KEY: spec.name, IGNORE_INDEX_KEY: str(self.ignore_index)})
+    def _target_axes(self, rank: int) -> list[int]:
+        return [axis for axis in range(rank) if axis != self.axis % rank]
+
+    def _build(self, op: "Op", value: Any, target: Any) -> Any:
+        axis = self.axis
+        target.metadata_props.update({CLASS_AXIS_KEY: str(axis), IGNORE_INDEX_KEY: str(self.ignore_index)})
         # Reshape fails on too few labels, where GatherElements would take only the first rows. From a shape
         # that is put together with Concat, ORT would make one with -1 in it.
-        labels = op.Reshape(op.Cast(target, to=TensorProto.INT64), op.Shape(op.Slice(value, [0], [1], [-1])))
+        labels = op.Reshape(op.Cast(target, to=TensorProto.INT64), op.Shape(op.Slice(value, [0], [1], [axis])))
         counted = op.Not(op.Equal(labels, self.ignore_index))
-        classes = op.Shape(value, start=-1)
+        classes = op.Gather(op.Shape(value), [axis])
         safe = op.Max(op.Min(labels, op.Sub(classes, 1)), 0)
-        logs = op.LogSoftmax(value, axis=-1)
-        terms = op.GatherElements(logs, safe, axis=-1)
+        logs = op.LogSoftmax(value, axis=axis)
+        terms = op.GatherElements(logs, safe, axis=axis)
         if self.label_smoothing:
-            spread = op.Mul(op.ReduceMean(logs, [-1]), self.label_smoothing)
+            spread = op.Mul(op.ReduceMean(logs, [axis]), self.label_smoothing)
             terms = op.Add(op.Mul(terms, 1 - self.label_smoothing), spread)
         total = op.ReduceSum(op.Where(counted, terms, 0.0), keepdims=0)
         count = op.Max(op.ReduceSum(op.CastLike(counted, value), keepdims=0), 1.0)
@@ -124,7 +165,7 @@ class _CrossEntropy(_Loss):
 class _BinaryCrossEntropy(_Loss):
     applies = "Sigmoid"
 
-    def _build(self, op: "Op", value: Any, target: Any, spec: TensorSpec) -> Any:
+    def _build(self, op: "Op", value: Any, target: Any) -> Any:
         target.metadata_props[PROBABILITIES_KEY] = "true"
         target = _shaped_like(op, target, value)
         # softplus(x) − x · t, in a form that overflows on no backend and has the right slope at 0.
@@ -135,7 +176,7 @@ class _BinaryCrossEntropy(_Loss):
 
 
 class _MeanSquaredError(_Loss):
-    def _build(self, op: "Op", value: Any, target: Any, spec: TensorSpec) -> Any:
+    def _build(self, op: "Op", value: Any, target: Any) -> Any:
         error = op.Sub(value, _shaped_like(op, target, value))
         return op.ReduceMean(op.Mul(error, error), keepdims=0)
 
@@ -164,8 +205,17 @@ def _chosen_output(model: Model, name: str | None) -> TensorSpec:
     return specs[name]
 
 
+def _writer(model: Model, name: str, through: Collection[str]) -> NodeProto | None:
+    """The last node before a tensor whose operator is not in `through`."""
+    node, seen = model._uses.producers.get(name), {name}
+    while node is not None and node.op_type in through and node.input[0] not in seen:
+        seen.add(node.input[0])
+        node = model._uses.producers.get(node.input[0])
+    return node
+
+
 def _require_logits(model: Model, name: str, applied: str | None) -> None:
-    node = model._uses.producers.get(name)
+    node = _writer(model, name, _RESHAPERS)
     if node is not None and node.op_type == applied:
         raise ArgumentError(
             f"this loss takes logits and applies {applied} itself, but the output {name!r} comes from a {applied} "

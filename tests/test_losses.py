@@ -96,3 +96,26 @@ def test_probabilities_are_not_taken_for_logits(last, loss):
     with pytest.raises(nbkit.NbkitError, match=rf"'p' comes from a {last} .*with_outputs\('h'\)"):
         loss()(model)
     assert loss()(model.with_outputs("h")).outputs[-1].name == "loss"
+
+
+@pytest.mark.parametrize(("last", "axis"), [("Conv(x, w)", None), ("Mul(x, one)", 1), ("Mul(x, one)", -3)])
+def test_the_classes_of_a_segmentation_lie_along_the_channels(session, rng, last, axis):
+    text = f"m (float[n, 3, h, k] x) => (float[n, 3, h, k] logits) {{ c = {last} logits = Identity(c) }}"
+    model = parsed(text, w=np.eye(3, dtype=np.float32).reshape(3, 3, 1, 1), one=np.float32(1))
+    x, labels = rng.standard_normal((2, 3, 3, 5), np.float32), rng.integers(3, size=(2, 3, 5))
+    loss, slope = loss_and_slope(session, losses.cross_entropy(axis=axis, label_smoothing=0.3)(model), x, labels)
+    logs = x - np.log(np.exp(x).sum(1, keepdims=True))
+    wanted = np.moveaxis(np.eye(3)[labels], -1, 1) * 0.7 + 0.1
+    np.testing.assert_allclose(loss, -(wanted * logs).sum() / labels.size, rtol=1e-5)
+    np.testing.assert_allclose(slope, (np.exp(logs) - wanted) / labels.size, atol=1e-6)
+
+
+def test_an_axis_that_the_output_lacks_is_refused():
+    with pytest.raises(nbkit.NbkitError, match="along axis 2"):
+        losses.cross_entropy(axis=2)(passthrough())
+
+
+def test_a_sigmoid_is_seen_behind_a_squeeze():
+    model = parsed("m (float[n, 1] x) => (float[n] y) { h = Neg(x) s = Sigmoid(h) y = Squeeze(s) }")
+    with pytest.raises(nbkit.NbkitError, match=r"with_outputs\('h'\)"):
+        losses.binary_cross_entropy()(model)

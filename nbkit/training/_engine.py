@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -11,7 +12,7 @@ from onnx import helper
 from nbkit.analysis._trace import trace
 from nbkit.autodiff._grad import grad
 from nbkit.display._text import list_names
-from nbkit.errors import InputError, NonFiniteError
+from nbkit.errors import InputError, NonFiniteError, RunError
 from nbkit.graph._model import Model
 from nbkit.graph._parts import Parts
 from nbkit.graph._weight import onnx_type
@@ -36,6 +37,9 @@ class Engine:
         self.model, self.targets = model, Targets(model)
         self._target = session._target
         self._checker = Checker(model)
+        self._objective = model.with_outputs(LOSS)
+        # A gradient of zeros would still let weight decay at these.
+        self._unreached = [f"{name}.grad" for name in names if name not in self._objective._parts.weights]
         self._backward = self._compile(grad(model, of=LOSS, wrt=names, weights_as_inputs=True))
         # The optimizers compute with NumPy and CuPy, so on other accelerators the weights live on the host.
         memory = self._backward.memory
@@ -70,7 +74,7 @@ class Engine:
     @cached_property
     def _forward(self) -> Runner:
         """ORT runs a whole graph whatever is fetched, so validation has a graph of its own."""
-        parts = self.model.with_outputs(LOSS)._parts
+        parts = self._objective._parts
         skeleton = parts.constant_skeleton()
         skeleton.graph.input.extend(
             helper.make_tensor_value_info(name, onnx_type(array.dtype), array.shape)
@@ -91,16 +95,27 @@ class Engine:
 
     def _run(self, runner: Runner, batch: Batch) -> tuple[float, dict[str, Any]]:
         self.check(batch)
-        results = runner.run({**batch, **self.params}, device=self.device)
+        try:
+            results = runner.run({**batch, **self.params}, device=self.device)
+        except RunError:
+            # Where the model itself does not run, the first error says it best.
+            with suppress(RunError), self._session() as session:
+                self.targets.check(self.model, batch, session)
+            raise
         loss = float(to_host(results.pop(LOSS)))
         if not math.isfinite(loss):
             del results
             self._explain(loss, batch)
+        for name in self._unreached:
+            results.pop(name, None)
         return loss, results
+
+    def _session(self) -> Session:
+        return Session(backend=self._target.backend.name, device_index=self._target.device_index)
 
     def _explain(self, loss: float, batch: Batch) -> NoReturn:
         model = self.model.with_weights(self.params, strict=False)
-        with Session(backend=self._target.backend.name, device_index=self._target.device_index) as session:
+        with self._session() as session:
             self.targets.check(model, batch, session)
             cause = trace(model.with_outputs(LOSS), batch, session=session, progress=False)._explain_nonfinite()
         cause = cause or "Run node by node it is finite, so a fused kernel overflowed."

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import TypeAlias
 
+import numpy as np
 from markupsafe import Markup
 
 from nbkit import losses
@@ -56,6 +57,32 @@ def trained_names(model: Model, optimizer: GroupOptimizer) -> list[str]:
     return [name for group in optimizer.groups for name in group.names]
 
 
+def require_reach(objective: Model, optimizer: GroupOptimizer) -> None:
+    reached = objective.with_outputs(LOSS)._parts.weights
+    for group in optimizer.groups:
+        if reached.keys().isdisjoint(group.names):
+            raise ArgumentError(
+                f"the loss depends on no weight of group {group.name!r} ({list_names(group.names, 3)}), so those would "
+                "learn nothing. Leave the group out, or name another output= in the loss."
+            )
+
+
+def merged_weights_warning(model: Model, optimizer: GroupOptimizer) -> str | None:
+    """Nobody ties vectors of all ones or all zeros on purpose, so those give away that equal weights were merged."""
+    weights, owners = model._parts.weights, model._modules.of_weights
+    shared = [name for group in optimizer.groups for name in group.names if len(owners[name]) > 1]
+    vectors = (name for name in shared if len(weights[name].shape) == 1)
+    if (
+        sample := next((name for name in vectors if np.isin(np.unique(weights[name].read()), (0, 1)).all()), None)
+    ) is None:
+        return None
+    return (
+        f"{sample!r} is one weight for {list_names(owners[sample], 3)}, and will be trained as one. PyTorch's "
+        "exporters merge parameters that are equal, as untrained ones often are. To keep them apart, export with "
+        "optimize=False, or with dynamo=False and keep_initializers_as_inputs=True."
+    )
+
+
 def groups_table(model: Model, optimizer: GroupOptimizer) -> Markup:
     """A row for each group, and one for the trainable weights that are in none."""
 
@@ -69,4 +96,5 @@ def groups_table(model: Model, optimizer: GroupOptimizer) -> Markup:
     rows.append(("frozen", None, None, *cells([name for name in model._trainable if name not in trained])))
     columns = [html.Column("Group"), html.Column("Rule"), html.Column("Learning rate")]
     columns += [html.Column("Tensors", "number"), html.Column("Parameters", "number", format_count)]
-    return html.table([*columns, html.Column("Weights", "name")], rows)
+    table = html.table([*columns, html.Column("Weights", "name")], rows)
+    return table + html.note(warning, "warning") if (warning := merged_weights_warning(model, optimizer)) else table

@@ -1,14 +1,16 @@
 """What the built-in losses noted on their target inputs: which values are allowed, and which count."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nbkit.display._text import format_shape
 from nbkit.errors import InputError
 from nbkit.graph._model import Model
-from nbkit.losses import CLASSES_OF_KEY, IGNORE_INDEX_KEY, PROBABILITIES_KEY
+from nbkit.losses import CLASS_AXIS_KEY, IGNORE_INDEX_KEY, PROBABILITIES_KEY, TARGET_OF_KEY
 from nbkit.runtime._casts import as_array
 from nbkit.runtime._session import Session
 from nbkit.tensors._arrays import may_be_on_a_device, to_host
@@ -18,7 +20,7 @@ class Targets:
     def __init__(self, model: Model) -> None:
         inputs = model._parts.skeleton.graph.input
         self._notes = {value.name: {note.key: note.value for note in value.metadata_props} for value in inputs}
-        self._labels = [name for name, notes in self._notes.items() if CLASSES_OF_KEY in notes]
+        self._labels = [name for name, notes in self._notes.items() if CLASS_AXIS_KEY in notes]
         self._first = next((spec.name for spec in model.inputs if spec.shape != () and spec.kind == "tensor"), None)
 
     def count(self, batch: Mapping[str, Any]) -> int:
@@ -34,21 +36,24 @@ class Targets:
         )
 
     def check(self, model: Model, batch: Mapping[str, Any], session: Session) -> None:
-        """Raise if a target is out of range. The loss is then not finite, so no other step pays for this."""
+        """Raise if a target is misshapen or out of range. The loss then fails, so no other step pays for this."""
         for name, notes in self._notes.items():
-            if CLASSES_OF_KEY in notes:
-                logits, labels = model.with_outputs(notes[CLASSES_OF_KEY]), _values(name, batch[name])
-                (spec,) = logits.outputs
-                classes = spec.shape[-1] if spec.shape else None
-                if not isinstance(classes, int):
-                    classes = session.run(logits, batch)[spec.name].shape[-1]
-                ignored = int(notes[IGNORE_INDEX_KEY])
-                rule = (
-                    f"{spec.name!r} has {classes:,} classes. Use labels from 0 to {classes - 1}, or {ignored} for none"
+            if TARGET_OF_KEY not in notes:
+                continue
+            output, values = notes[TARGET_OF_KEY], _values(name, batch[name])
+            full = session.run(model.with_outputs(output), batch)[output].shape
+            wanted = list(full)
+            classes = wanted.pop(int(notes[CLASS_AXIS_KEY])) if CLASS_AXIS_KEY in notes else None
+            if values.size != math.prod(wanted) or (values.ndim == len(wanted) and list(values.shape) != wanted):
+                raise InputError(
+                    f"input {name!r} has shape {format_shape(values.shape)}, but {output!r} has {format_shape(full)} "
+                    f"for this batch. Give targets of shape {format_shape(wanted)}."
                 )
-                _refuse(name, labels, ((labels < 0) | (labels >= classes)) & (labels != ignored), rule)
+            if classes is not None:
+                ignored = int(notes[IGNORE_INDEX_KEY])
+                rule = f"{output!r} has {classes:,} classes. Use labels from 0 to {classes - 1}, or {ignored} for none"
+                _refuse(name, values, ((values < 0) | (values >= classes)) & (values != ignored), rule)
             elif PROBABILITIES_KEY in notes:
-                values = _values(name, batch[name])
                 _refuse(name, values, (values < 0) | (values > 1), "binary cross entropy takes labels from 0 to 1")
 
 

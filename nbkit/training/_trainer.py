@@ -1,6 +1,7 @@
 """`Trainer`: a model, a loss and an optimizer, compiled once."""
 
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +24,7 @@ from nbkit.training import _checkpoint
 from nbkit.training._engine import Engine
 from nbkit.training._feed import Batch, Indexed, Place, Stream, check_batches, open_feed
 from nbkit.training._history import History
-from nbkit.training._setup import Loss, groups_table, trained_names, with_loss
+from nbkit.training._setup import Loss, groups_table, merged_weights_warning, require_reach, trained_names, with_loss
 from nbkit.weights._address import Address
 
 Rate: TypeAlias = float | Callable[[int], float]
@@ -45,7 +46,11 @@ class Trainer(html.Result):
         self._given = load_model(model)
         session = require_session(session)
         objective = with_loss(self._given, loss)
-        self._engine = Engine(objective, trained_names(objective, optimizer), session)
+        trained = trained_names(objective, optimizer)
+        require_reach(objective, optimizer)
+        if warning := merged_weights_warning(objective, optimizer):
+            warnings.warn(warning, stacklevel=2)
+        self._engine = Engine(objective, trained, session)
         self._optimizer = optimizer
         names = [str(group.name) for group in optimizer.groups]
         self._history = History([], {name: [] for name in names}, {name: [] for name in names}, {})

@@ -8,7 +8,7 @@ import nbkit
 from nbkit import losses, optim
 from nbkit.errors import InputError, NonFiniteError
 from nbkit.training import _engine
-from tests.models import HOSTILE, linear, parsed
+from tests.models import HOSTILE, linear, parsed, proto
 from tests.training.cases import ARRAYS, assert_same, by_hand, classifier, rows, trainer_for
 
 UNEVEN = [rows(0, 7), rows(7, 9), rows(9, 20)]
@@ -226,3 +226,49 @@ def test_bad_arguments_are_refused_before_any_step(session, batches, options, me
     with pytest.raises(nbkit.NbkitError, match=message):
         trainer.fit(batches, **options)
     assert trainer.steps == 0
+
+
+def test_weights_that_the_loss_does_not_reach_stay_and_a_group_of_only_those_is_refused(session, tmp_path):
+    text = "m (float[n, 3] x) => (float[n, 3] logits, float[n, 3] y) { logits = MatMul(x, w) y = MatMul(x, other) }"
+    model = parsed(text, w=np.eye(3, dtype=np.float32), other=np.eye(3, dtype=np.float32))
+
+    def trainer_of(*names):
+        opt = optim.GroupOptimizer([optim.Group(names, optim.AdamW(weight_decay=0.5))])
+        return nbkit.Trainer(model, opt, loss=losses.cross_entropy(), session=session)
+
+    trainer, resumed = trainer_of("w", "other"), trainer_of("w", "other")
+    trainer.fit([ARRAYS], steps=2, lr=0.1, accumulate=2, validation=[ARRAYS])
+    resumed.restore(trainer.save(tmp_path / "run.zarr"))
+    assert_same(trainer, resumed)
+    assert (trainer.model.weights["w"] != np.eye(3)).any()
+    np.testing.assert_array_equal(trainer.model.weights["other"], np.eye(3))
+    with pytest.raises(nbkit.NbkitError, match="depends on no weight of group"):
+        trainer_of("other")
+
+
+def test_parameters_that_an_exporter_merged_are_warned_of_and_tied_ones_are_not(session):
+    def trainer_of(bias):
+        text = "m (float[n, 3] x) => (float[n, 3] logits) { h = Gemm(x, w, b) logits = Gemm(h, w, b) }"
+        model = proto(text, w=np.eye(3, dtype=np.float32), b=np.float32(bias))
+        for node, module in zip(model.graph.node, ("first", "second"), strict=True):
+            node.name = f"/{module}/Gemm"
+        opt = optim.GroupOptimizer([optim.Group(["w", "b"], optim.SGD())])
+        return nbkit.Trainer(model, opt, loss=losses.cross_entropy(), session=session)
+
+    with pytest.warns(UserWarning, match="'b' is one weight for 'first'.* 'second'"):
+        assert "trained as one" in trainer_of([0, 0, 0])._repr_html_()
+    assert "trained as one" not in trainer_of([0.1, 0.2, 0.3])._repr_html_()
+
+
+@pytest.mark.parametrize("shape", [(5, 2), (2, 4)])
+@pytest.mark.parametrize("loss", [losses.cross_entropy, losses.binary_cross_entropy, losses.mean_squared_error])
+def test_targets_of_another_shape_are_named_where_the_signature_does_not_tell(session, loss, shape):
+    model = parsed("m (float[b, s, 3] x) => (float[p, q, 3] logits) { logits = Mul(x, w) }", w=np.ones(3, np.float32))
+    trainer = nbkit.Trainer(
+        model, optim.GroupOptimizer([optim.Group(["w"], optim.SGD())]), loss=loss(), session=session
+    )
+    x, last = np.ones((2, 5, 3), np.float32), () if loss is losses.cross_entropy else (3,)
+    with pytest.raises(InputError, match=rf"'labels' has shape \[{shape[0]}, {shape[1]}.* of shape \[2, 5"):
+        trainer.step({"x": x, "labels": np.zeros(shape + last, int)}, 0.1)
+    assert np.isfinite(trainer.step({"x": x, "labels": np.zeros((2, 5, *last), int)}, 0.1))
+    assert trainer.steps == 1

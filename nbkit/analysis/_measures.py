@@ -33,6 +33,7 @@ class Errors:
         worst_row: The largest relative L2 error of any row.
         cosine: The cosine after each row's mean is taken off. A shared offset, as logits have, would hide damage.
         top1: The share of rows whose largest element is at the same place. None where rows have one element.
+            For labels, which are strings or integers of 32 bits or more, the share that are equal.
     """
 
     relative_l2: float
@@ -58,12 +59,17 @@ class ErrorMeter:
                 f"cannot measure an array of shape {format_shape(other.shape)} against one of "
                 f"{format_shape(reference.shape)}."
             )
+        labels = all(x.dtype.kind in "OSU" or (x.dtype.kind in "iu" and x.itemsize >= 4) for x in (reference, other))
+        if labels:
+            self._ranked += reference.size
+            self._agreed += int(np.count_nonzero(reference == other))
         if reference.dtype.kind in "OSU" or other.dtype.kind in "OSU":
             # Strings are equal or not, so the squared error is the share that differ.
             reference, other = np.ones(reference.shape), np.asarray(reference == other)
         with np.errstate(all="ignore"):
             for ours, theirs in zip(_blocks(reference), _blocks(other), strict=True):
-                self._add_block(ours.astype(np.float64), theirs.astype(np.float64), _integer_gap(ours, theirs))
+                gap = _integer_gap(ours, theirs)
+                self._add_block(ours.astype(np.float64), theirs.astype(np.float64), gap, rank=not labels)
 
     def errors(self) -> Errors:
         top1 = self._agreed / self._ranked if self._ranked else None
@@ -83,9 +89,9 @@ class ErrorMeter:
         return Errors(float(relative), self._largest, float(worst), float(np.nan_to_num(cosine)), top1)
 
     def _add_block(
-        self, ours: NDArray[np.float64], theirs: NDArray[np.float64], gap: NDArray[np.float64] | None
+        self, ours: NDArray[np.float64], theirs: NDArray[np.float64], gap: NDArray[np.float64] | None, *, rank: bool
     ) -> None:
-        if ours.shape[1] > 1:
+        if rank and ours.shape[1] > 1:
             self._ranked += len(ours)
             self._agreed += int(np.count_nonzero(ours.argmax(1) == theirs.argmax(1)))
         if not all(block.min() > MASK_LEVEL and block.max() < np.inf for block in (ours, theirs)):

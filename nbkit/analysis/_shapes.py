@@ -92,6 +92,10 @@ def observe(tagged: Tagged, inputs: Mapping[str, Any], target: Target) -> Observ
             for name, layout in zip((*node.outputs, *node.inputs), written + read, strict=True):
                 if layout and name not in layouts and name in tagged.producers:
                     layouts[name] = layout
+    for node in tagged.nodes:
+        # Even when told to change nothing, ORT merges Casts, and reports the type from before the first.
+        if node.op_type == "Cast" and (layout := layouts.get(node.outputs[0])):
+            layouts[node.outputs[0]] = layout._replace(dtype=numpy_dtype(attribute(node.proto, "to")))
     silent = (node for at, node in enumerate(tagged.nodes) if at not in calls and node.op_type != "Constant")
     # Between two expanded operators, a tensor shows in no event at all.
     unseen = [name for node in silent if not node.nested for name in node.outputs if name and name not in layouts]

@@ -131,9 +131,15 @@ class Summary:
 
 
 def leaves(value: Any) -> NDArray[Any]:
-    """An array as it is, and all that a sequence or a map holds as one flat array."""
+    """An array as it is, and all that a sequence or a map holds as one flat array. A classifier's maps become rows."""
     if isinstance(value, np.ndarray):
         return value
+    if (
+        value
+        and isinstance(value, list)
+        and all(isinstance(row, Mapping) and len(row) == len(value[0]) for row in value)
+    ):
+        return np.array([list(row.values()) for row in value])
     arrays = [] if value is None else [array.reshape(-1) for array in _arrays(value)]
     return np.concatenate(arrays or [np.empty(0)])
 

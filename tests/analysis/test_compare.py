@@ -112,3 +112,13 @@ def test_models_that_agree_only_in_giving_nan_are_not_called_close():
     assert "A gives NaN in 'y'" in found.notes[0]
     assert "A gives NaN in 'y'" in repr(found)
     assert "Every shared tensor" not in found._repr_html_()
+
+
+def test_a_classifiers_labels_and_maps_agree_by_sample():
+    text = """g (float[n, 2] x) => (int64[n] label, seq(map(int64, float)) shares) {
+        p = Add(x, b) label = ArgMax<axis = 1, keepdims = 0>(p)
+        shares = ai.onnx.ml.ZipMap<classlabels_int64s = [0, 1]>(p)
+    }"""
+    a, b = (parsed(text, domains=', "ai.onnx.ml": 1', b=np.float32([0, shift])) for shift in (0, 2))
+    found = nbkit.compare(a, b, {"x": np.float32([[9, 0], [1, 0], [0, 1], [8, 0]])})
+    assert found.outputs["label"].top1 == found.outputs["shares"].top1 == 0.75

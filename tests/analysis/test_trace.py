@@ -141,3 +141,8 @@ def test_a_harmless_infinity_does_not_hide_the_nan_that_reaches_the_output():
     assert healthy.first_nonfinite == broken.first_nonfinite == "l"
     assert "No NaN or infinity reaches an output" in healthy._explain_nonfinite()
     assert "The first that does is 'r', with 1 NaN values. The Sqrt node 'root'" in broken._explain_nonfinite()
+
+
+def test_two_casts_in_a_row_are_traced():
+    model = parsed("g (int32[n] x) => (int64[n] y) { a = Neg(x) b = Cast<to = 7>(a) y = Cast<to = 7>(b) }")
+    assert nbkit.trace(model, {"x": [1, 2]}).tensors["b"].min == -2

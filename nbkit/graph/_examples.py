@@ -67,7 +67,8 @@ class _Maker:
         name = spec.name.lower()
         values: Any
         if dtype == np.object_:
-            values = _WORDS[self._rng.integers(len(_WORDS), size=shape)]
+            words = self._categories(spec.name)
+            values = words[self._rng.integers(len(words), size=shape)]
         elif "use_cache" in name:
             values = self._past > 0
         elif "key_padding_mask" in name or (dtype == np.bool_ and re.search("pad(ding)?_mask", name)):
@@ -101,6 +102,13 @@ class _Maker:
             return self._rng.integers(256, size=shape)
         # With no table to go by, 0 and 1 are the ids and labels most likely to exist.
         return 1 if spec.shape in ((), (1,)) else self._rng.integers(2, size=shape)
+
+    def _categories(self, name: str) -> NDArray[Any]:
+        """An encoder may refuse any string but those that it lists."""
+        for node, _ in self._uses.of(name, through=REARRANGERS):
+            if known := attribute(node, "cats_strings") or attribute(node, "keys_strings"):
+                return np.array([each.decode(errors="replace") for each in known], object)
+        return _WORDS
 
     def _table_rows(self, name: str) -> int | None:
         """The length of the shortest table that an input is looked up in."""

@@ -75,6 +75,8 @@ class Gatherer:
             )
 
     def _allocate(self, name: str, part: Any) -> Any:
+        if isinstance(part, np.ndarray) and part.dtype.kind in "iu":
+            part = part.view(part.dtype.str)  # ORT's int64 is C's `long long`, which Zarr does not know.
         if self._group is not None:
             return _Stored(self._group, name, self._rows, part)
         if isinstance(part, list):

@@ -54,7 +54,8 @@ class NpzReader(Reader):
             shape, fortran, dtype = read(stream)
         except (ValueError, SyntaxError, TokenError) as error:
             raise self.damaged(name, f"its header is not valid ({error})") from error
-        if name_of(dtype) not in DTYPES:
+        # No weight is text, but a model's inputs come in these files too.
+        if dtype.kind != "U" and name_of(dtype) not in DTYPES:
             what = "pickled objects, which could run any code" if dtype.hasobject else f"the dtype {dtype}"
             raise WeightsError(f"{name!r} in '{self.label}' holds {what}. Save the file again with only numbers in it.")
         info = TensorInfo(dtype, shape, dtype)

@@ -102,3 +102,13 @@ def test_a_recurrent_state_with_unnamed_dims_has_the_batch_of_the_input(session)
 def test_pytorchs_padding_mask_leaves_no_token_out(name):
     model = parsed(f"g (bool[b, s] {name}) => (y) {{ y = Not({name}) }}")
     assert not model.example_inputs()[name].any()
+
+
+def test_categories_come_from_the_encoder_and_from_a_file(session, tmp_path):
+    text = (
+        'g (string[n] city) => (y) { y = ai.onnx.ml.OneHotEncoder<cats_strings = ["Oslo", "Köln"], zeros = 0>(city) }'
+    )
+    model = parsed(text, domains=', "ai.onnx.ml": 1')
+    assert session.run(model, model.example_inputs(dims={"n": 9}))["y"].sum() == 9
+    np.savez(tmp_path / "inputs.npz", city=["Köln", "Oslo"])
+    assert session.run(model, nbkit.load_weights(tmp_path / "inputs.npz"))["y"].tolist() == [[0, 1], [1, 0]]

@@ -255,3 +255,11 @@ def test_a_squeezed_last_batch_of_one_row_is_joined(session, rng, width):
     x = rng.standard_normal((9, width), np.float32)
     model = parsed(f"g (float[n, {width}] x) => (y) {{ y = Squeeze(x) }}")
     np.testing.assert_array_equal(session.run_batched(model, {"x": x}, batch_size=4)["y"], x.squeeze(), strict=True)
+
+
+def test_labels_are_written_to_zarr(session, rng, tmp_path):
+    zarr, x = pytest.importorskip("zarr"), rng.standard_normal((9, 3), np.float32)
+    model = parsed("g (float[n, 3] x) => (int64[n] y) { y = ArgMax<axis = 1, keepdims = 0>(x) }")
+    session.run_batched(model, {"x": x}, batch_size=4, out=zarr.open_group(tmp_path / "out.zarr"))
+    np.testing.assert_array_equal(zarr.open_group(tmp_path / "out.zarr")["y"], x.argmax(1))
+    np.testing.assert_array_equal(zarr.array(session.run_batched(model, {"x": x})["y"]), x.argmax(1))

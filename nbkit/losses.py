@@ -5,7 +5,7 @@ function, such as `lambda model: model.extend(...)`.
 """
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -34,7 +34,9 @@ IGNORE_INDEX_KEY = "nbkit.ignore_index"
 PROBABILITIES_KEY = "nbkit.probabilities"
 
 _RESHAPERS = frozenset({"Identity", "Cast", "Squeeze", "Unsqueeze", "Reshape", "Flatten", "Transpose"})
-_KEEP_AXES = frozenset({"Identity", "Cast", "Resize", "Upsample", "Slice", "Relu", "BatchNormalization", "LogSoftmax"})
+_KEEP_AXES = frozenset(
+    {"Identity", "Cast", "Resize", "Upsample", "Slice", "Add", "Mul", "Relu", "BatchNormalization", "LogSoftmax"}
+)
 
 
 def cross_entropy(
@@ -57,14 +59,7 @@ def cross_entropy(
         if isinstance(value, bool) or not isinstance(value, Integral):
             raise ArgumentTypeError(f"{name} must be a whole number, but is {value!r}.")
     smoothing = check_number("label_smoothing", label_smoothing, below=1)
-
-    def loss(model: Model) -> Model:
-        model = load_model(model)
-        last = _writer(model, _chosen_output(model, output).name, _KEEP_AXES)
-        usual = 1 if last and last.op_type in ("Conv", "ConvTranspose") else -1
-        return _CrossEntropy(output, target, int(ignore_index), smoothing, usual if axis is None else int(axis))(model)
-
-    return loss
+    return _CrossEntropy(output, target, int(ignore_index), smoothing, int(-1 if axis is None else axis), axis is None)
 
 
 def binary_cross_entropy(*, output: str | None = None, target: str = "labels") -> Callable[[Model], Model]:
@@ -85,6 +80,8 @@ class _Loss:
     applies: ClassVar[str | None] = None
 
     def __call__(self, model: Model) -> Model:
+        import onnx_ir as ir
+
         model = load_model(model)
         spec = _chosen_output(model, self.output)
         _require_logits(model, spec.name, self.applies)
@@ -100,7 +97,10 @@ class _Loss:
                 if spec.dtype != dtype:
                     value = op.Cast(value, to=TensorProto.FLOAT)
                 loss = self._build(op, value, target)
-                return {"loss": self._unless_transposed(op, loss, value, target, spec)}
+                loss = self._unless_transposed(op, loss, value, target, spec)
+            # ONNX infers nothing past an operator of another domain.
+            loss.dtype, loss.shape = ir.DataType.from_numpy(np.dtype(dtype)), ir.Shape([])
+            return {"loss": loss}
 
         return model.extend(extension, opset=OPSET)
 
@@ -127,7 +127,15 @@ class _CrossEntropy(_Loss):
     ignore_index: int
     label_smoothing: float
     axis: int
+    finds_axis: bool
     applies = "Softmax"
+
+    def __call__(self, model: Model) -> Model:
+        model = load_model(model)
+        last = _writer(model, _chosen_output(model, self.output).name, _KEEP_AXES)
+        if self.finds_axis and last and last.op_type in ("Conv", "ConvTranspose"):
+            return replace(self, axis=1, finds_axis=False)(model)
+        return super().__call__(model)
 
     def _target_spec(self, output: TensorSpec, dtype: type) -> TensorSpec:
         if output.shape is None:

@@ -57,7 +57,10 @@ def convert_opset(parts: Parts, opset: int) -> Parts:
         onnx.shape_inference.InferenceError,
     ) as error:
         reason = str(error).rpartition("failed: ")[2].strip()
-        raise ModelError(f"the model cannot be converted from opset {parts.opset} to {opset}: {reason}") from error
+        raise ModelError(
+            f"the model cannot be converted from opset {parts.opset} to {opset}: {reason.rstrip('.')}. "
+            f"Export it again at opset {opset}."
+        ) from error
     notes = {node.output[0]: node.metadata_props for node in nested_nodes(source.graph.node) if node.output}
     for node in nested_nodes(converted.graph.node):
         if node.output and not node.metadata_props:

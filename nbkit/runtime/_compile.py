@@ -18,7 +18,7 @@ from nbkit.graph._model import Model
 from nbkit.graph._parts import Parts
 from nbkit.graph._walk import all_nodes, attribute, fresh_name, is_standard, nested_nodes, subgraphs, used_names
 from nbkit.runtime._binding import Runner, host_value, is_foreign
-from nbkit.runtime._crashes import avoid_crashes
+from nbkit.runtime._crashes import crashing_optimizers
 from nbkit.runtime._failures import load_error, newest_ir_version
 from nbkit.runtime._resident import shared_stream
 
@@ -32,12 +32,13 @@ Configure = Callable[[Any], object]
 
 @dataclass(frozen=True)
 class Target:
-    """All that decides how a model is compiled."""
+    """All that decides how a model is compiled. `left_out` names graph optimizers of ORT."""
 
     backend: Backend
     device_index: int
     threads: int | None
     seed: int | None
+    left_out: tuple[str, ...] = ()
 
 
 def compile_model(model: Model, target: Target, configure: Configure | None = None) -> Runner:
@@ -53,7 +54,7 @@ def _start_from_file(model: Model, prepared: Parts, target: Target, configure: C
         case (FileStamp() as stamp,) if stamp.path.suffix.lower() == ".onnx" and stamp.is_current():
             if prepared.skeleton == model._parts.skeleton:
                 options = session_options(target)
-                avoid_crashes(options, prepared)
+                _leave_out_optimizers(options, prepared, target)
                 if configure:
                     configure(options)
                 # Whatever goes wrong here is met again, and explained, on the usual way.
@@ -119,7 +120,7 @@ def session_starter(parts: Parts, name: str) -> Callable[[Target, Configure | No
     def start_one(target: Target, configure: Configure | None) -> Any:
         while True:
             options = session_options(target)
-            avoid_crashes(options, parts)
+            _leave_out_optimizers(options, parts, target)
             if handed_over:
                 options.add_external_initializers(list(handed_over), list(handed_over.values()))
             if configure:
@@ -143,6 +144,11 @@ def session_options(target: Target) -> Any:
     options.intra_op_num_threads = target.threads or default_threads()
     options.add_session_config_entry("session.prepack.enable_parallel", "1")
     return options
+
+
+def _leave_out_optimizers(options: Any, parts: Parts, target: Target) -> None:
+    if names := [*target.left_out, *crashing_optimizers(parts)]:
+        options.add_session_config_entry("optimization.disable_specified_optimizers", ";".join(names))
 
 
 def start_on(target: Target, graph: bytes | str, options: Any) -> Any:
@@ -172,6 +178,10 @@ def _widen(graph: GraphProto, names: set[str]) -> None:
         if output.name in inner:
             graph.node.append(helper.make_node("Cast", [inner[output.name]], [output.name], to=TensorProto.FLOAT))
             output.type.tensor_type.elem_type = TensorProto.FLOAT
+
+
+def draws_random_numbers(model: Model) -> bool:
+    return any(node.op_type in RANDOM_OPERATORS for node in all_nodes(model._parts.skeleton))
 
 
 def seed_random_nodes(proto: ModelProto, seed: int, opset: int) -> None:

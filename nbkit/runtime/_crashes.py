@@ -5,8 +5,6 @@ a Cast stands between the two (seen in 1.26 and 1.32). On a CPU, ORT itself puts
 `batch_first=True` in PyTorch's attention writes such a Transpose.
 """
 
-from typing import Any
-
 import numpy as np
 from onnx import NodeProto
 
@@ -23,10 +21,11 @@ def rotates_batch(node: NodeProto) -> bool:
     return last >= 2 and order in ([*range(1, last), 0, last], [*range(1, last + 1), 0])
 
 
-def avoid_crashes(options: Any, parts: Parts) -> None:
+def crashing_optimizers(parts: Parts) -> list[str]:
     nodes = list(all_nodes(parts.skeleton))
     if rotated := {name for node in nodes if rotates_batch(node) for name in node.output}:
         readers = {node.op_type for node in nodes if not rotated.isdisjoint(node.input)}
         in_half = any(weight.dtype == np.float16 for weight in parts.weights.values())
         if in_half or not readers.isdisjoint(("Cast", "CastLike")):
-            options.add_session_config_entry("optimization.disable_specified_optimizers", "MatmulTransposeFusion")
+            return ["MatmulTransposeFusion"]
+    return []

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from nbkit.analysis._trace import trace
 from nbkit.autodiff._grad import grad
 from nbkit.display._text import list_names
 from nbkit.errors import InputError, NonFiniteError, RunError
+from nbkit.graph._dropout import without_dropout
 from nbkit.graph._model import Model
 from nbkit.graph._parts import Parts
 from nbkit.graph._weight import onnx_type
@@ -40,7 +42,9 @@ class Engine:
         self._objective = model.with_outputs(LOSS)
         # A gradient of zeros would still let weight decay at these.
         self._unreached = [f"{name}.grad" for name in names if name not in self._objective._parts.weights]
-        self._backward = self._compile(grad(model, of=LOSS, wrt=names, weights_as_inputs=True))
+        # ORT takes out a Dropout that no gradient passes, such as one before the only trained layer.
+        stepping = replace(self._target, left_out=("EliminateDropout",))
+        self._backward = compile_model(grad(model, of=LOSS, wrt=names, weights_as_inputs=True), stepping, _configure)
         # The optimizers compute with NumPy and CuPy, so on other accelerators the weights live on the host.
         memory = self._backward.memory
         self.device = memory if memory is not None and memory.kind == "cuda" else CPU
@@ -74,17 +78,14 @@ class Engine:
     @cached_property
     def _forward(self) -> Runner:
         """ORT runs a whole graph whatever is fetched, so validation has a graph of its own."""
-        parts = self._objective._parts
+        parts = without_dropout(self._objective)._parts
         skeleton = parts.constant_skeleton()
         skeleton.graph.input.extend(
             helper.make_tensor_value_info(name, onnx_type(array.dtype), array.shape)
             for name, array in self.params.items()
         )
         frozen = {name: weight for name, weight in parts.weights.items() if name not in self.params}
-        return self._compile(self.model._with_parts(Parts(skeleton, frozen)))
-
-    def _compile(self, model: Model) -> Runner:
-        return compile_model(model, self._target, _configure)
+        return compile_model(self.model._with_parts(Parts(skeleton, frozen)), self._target, _configure)
 
     def check(self, batch: Batch) -> None:
         if not isinstance(batch, Mapping):

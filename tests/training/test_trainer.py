@@ -1,3 +1,4 @@
+import pickle
 import signal
 import tracemalloc
 
@@ -272,3 +273,28 @@ def test_targets_of_another_shape_are_named_where_the_signature_does_not_tell(se
         trainer.step({"x": x, "labels": np.zeros(shape + last, int)}, 0.1)
     assert np.isfinite(trainer.step({"x": x, "labels": np.zeros((2, 5, *last), int)}, 0.1))
     assert trainer.steps == 1
+
+
+@pytest.mark.parametrize("dropped", ["x", "r"])  # ORT by itself leaves the first in, and takes the second out.
+@pytest.mark.parametrize("dims", ["n", "n, s"])
+def test_dropout_before_the_only_trained_layer_acts_in_steps_and_not_in_validation(session, dims, dropped):
+    # With two dims there is also a Transpose for which another of ORT's optimizers is left out.
+    turn = "Transpose<perm = [1, 0, 2]>" if "s" in dims else "Identity"
+    body = f"r = Relu(x) d = Dropout({dropped}, half, on) t = {turn}(d) c = Cast<to = 1>(t) logits = MatMul(c, w)"
+    weights = {"w": np.eye(3, dtype=np.float32), "half": np.float32(0.5), "on": np.array(True)}
+    model = parsed(f"m (float[{dims}, 3] x) => (logits) {{ {body} }}", **weights)
+    opt = optim.GroupOptimizer([optim.Group(["w"], optim.SGD())])
+    trainer = nbkit.Trainer(model, opt, loss=losses.mean_squared_error(), session=session)
+    x = np.ones((9, 9, 3) if "s" in dims else (9, 3), np.float32)
+    assert trainer.step({"x": x, "labels": x}, 0) == 1
+    assert trainer.evaluate([{"x": x, "labels": x}]) == 0
+
+
+def test_a_model_trains_behind_an_operator_whose_shape_onnx_cannot_infer(session):
+    body = "s = ai.onnx.ml.Scaler<offset = [0.0], scale = [1.0]>(x) logits = MatMul(s, w)"
+    text = f"m (float[n, 3] x) => (logits) {{ {body} }}"
+    model = parsed(text, domains=', "ai.onnx.ml": 1', w=np.zeros((3, 3), np.float32))
+    opt = optim.GroupOptimizer([optim.Group(["w"], optim.SGD())])
+    trainer = nbkit.Trainer(model, opt, loss=pickle.loads(pickle.dumps(losses.cross_entropy())), session=session)
+    assert trainer.step(ARRAYS, 0.1) == pytest.approx(np.log(3))
+    assert trainer.step(ARRAYS, 0.1) < np.log(3)

@@ -11,6 +11,7 @@ from nbkit.display._progress import ProgressOption, Tracker
 from nbkit.export._data import Feed, sample
 from nbkit.export._judge import Start, errors_between, file_size, worst
 from nbkit.export._lowering import Lowered, Lowering
+from nbkit.runtime._compile import draws_random_numbers
 
 # Ranking takes a run for each layer, so it uses as much of the data as makes this many runs of the whole.
 _RANKING_RUNS = 10
@@ -96,8 +97,10 @@ def _rank(lowering: Lowering, batches: Sequence[Feed], start: Start, progress: P
         off = {flag: np.array(False) for flag in flags.values()}
         feeds = [batch | off for batch in sample(lowering.model, batches, _RANKING_RUNS / len(flags))]
         references = [runner.run(feed) for feed in feeds]
-        sensitivities = {}
+        sensitivities, random = {}, draws_random_numbers(model)
         for unit, flag in flags.items():
+            if random:  # Only a new runner draws the same numbers again.
+                runner = start(model, fused=False)
             outputs = (runner.run(feed | {flag: np.array(True)}) for feed in feeds)
             sensitivities[unit] = worst(errors_between(references, outputs))
             tracker.advance()

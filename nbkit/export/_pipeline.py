@@ -15,7 +15,7 @@ from nbkit.analysis._shapes import tensor_shapes
 from nbkit.display._progress import ProgressOption, Tracker
 from nbkit.display._text import list_names
 from nbkit.errors import ArgumentTypeError, ModelError, RunError
-from nbkit.export._config import Config, OnnxConfig, TensorRTConfig, integer_bits
+from nbkit.export._config import Config, OnnxConfig, TensorRTConfig, integer_bits, uses_half
 from nbkit.export._data import Batches, Feed, gather
 from nbkit.export._judge import Start, checker_complaint, compile_trial, errors_between, file_size, latency_ms, worst
 from nbkit.export._layers import list_layers
@@ -26,10 +26,12 @@ from nbkit.export._tensorrt._builder import require_builder
 from nbkit.export._tensorrt._memory import MemoryEstimate, peak_activation_bytes
 from nbkit.export._tensorrt._profile import Profile, derive_profile, example_dims, with_fixed_shapes
 from nbkit.export._tensorrt._verdict import check_support
+from nbkit.export._widen import stores_half
+from nbkit.graph._dropout import without_dropout
 from nbkit.graph._model import Model
 from nbkit.graph._sources import Source
 from nbkit.runtime._binding import Runner
-from nbkit.runtime._compile import compile_model
+from nbkit.runtime._compile import compile_model, draws_random_numbers
 from nbkit.runtime._session import Session, require_session
 
 # How far past `max_error` inputs that did not spend it may go.
@@ -55,9 +57,12 @@ def preview(
     """
     _check_config(config)
     session = require_session(session)
-    source = session._open(model)
+    opened = session._open(model)
+    source = without_dropout(opened)
     dims = example_dims(source, config) if isinstance(config, TensorRTConfig) else {}
     job = Job(config, gather(source, inputs, calibration, dims), repeatable(session._target), progress, [], [])
+    if source is not opened:
+        job.notes.append("The source's dropout is in training mode. It is off in the export, and for the comparison.")
     # TensorRT computes the graph as it reads, so its error is measured that way.
     start = partial(compile_trial, target=job.target, fused=not job.tensorrt)
     before = _run_source(source, job)
@@ -75,6 +80,11 @@ def preview(
         job.problems.extend(rejected)
         if any(layout.dtype == np.float64 for layout in plan.layouts.values()):
             job.notes.append("TensorRT computes float64 in float32, which the error here does not show.")
+    if config.precision != "fp32" and file_size(exported) > file_size(source):
+        advice = " Layers that are not quantized are in fp32; add +fp16." * (
+            stores_half(source) and not uses_half(config)
+        )
+        job.notes.append(f"The export is larger than its source.{advice}")
     if complaint := checker_complaint(exported, source):
         job.problems.append(f"ONNX's checker rejects the model: {complaint}")
     return Preview(
@@ -143,15 +153,19 @@ def _run_source(source: Model, job: Job) -> _Before:
     try:
         with Tracker(job.progress, "Running the source", len(data.scoring) + len(tuning), "batch") as tracker:
             runner = compile_model(source, job.target)
-            outputs = list(_outputs(runner, [*data.scoring, *tuning], tracker))
+            scoring = list(_outputs(runner, data.scoring, tracker))
+            if tuning and draws_random_numbers(source):
+                # Each candidate is compiled anew, and so starts its draws from the beginning.
+                runner = compile_model(source, job.target)
+            tuned_on = list(_outputs(runner, tuning, tracker))
     except (ModelError, RunError) as error:
         if isinstance(error, RunError) and data.scored_on != "example":
             raise
         advice = " Pass inputs= that it runs on." * isinstance(error, RunError)
         job.problems.append(f"The export cannot be checked, because the source does not run: {error}{advice}")
     else:
-        scoring, run = outputs[: len(data.scoring)], runner.run
-        before = _Before(scoring, outputs[len(scoring) :] or scoring, latency_ms(runner, data.scoring[0]))
+        run = runner.run
+        before = _Before(scoring, tuned_on or scoring, latency_ms(runner, data.scoring[0]))
         _report_nan(scoring, job)
     if isinstance(job.config, TensorRTConfig):
         before.profile = derive_profile(source, job.config, run, job.progress)
@@ -215,6 +229,10 @@ def _weigh(errors: dict[str, Errors], plan: Plan, job: Job) -> None:
             f"The export breaks {list_names(broken)}: it gives NaN, infinity or another shape where the source does "
             "not, or not 0 where that is all 0. Choose a higher precision, or set max_error. preview.model.save "
             "writes it unchecked."
+        )
+    elif job.config.precision == "fp32" and error > _LARGE_ERROR:
+        job.problems.append(
+            f"The error is {error:.0%} with no precision lost, so the graph has changed. Try optimize=False."
         )
     elif budget is None:
         if error > _LARGE_ERROR:

@@ -13,6 +13,7 @@ from nbkit.export._config import Config, OnnxConfig, TensorRTConfig, integer_bit
 from nbkit.export._data import Data, Feed
 from nbkit.export._draft import key_of
 from nbkit.export._judge import Start
+from nbkit.export._layer_norms import join_layer_norms
 from nbkit.export._lowering import Lowered, Lowering
 from nbkit.export._overflow import plan_half
 from nbkit.export._patterns import Group, group_nodes
@@ -23,7 +24,7 @@ from nbkit.export._sites import find_sites
 from nbkit.export._widen import stores_half, widen
 from nbkit.graph._model import Model
 from nbkit.graph._spec import spec_of
-from nbkit.graph._walk import subgraphs
+from nbkit.graph._walk import is_standard, subgraphs
 from nbkit.graph._weight import is_float
 from nbkit.runtime._compile import Target
 
@@ -100,7 +101,9 @@ def _prepared(source: Model, job: Job, references: Sequence[Feed] | None, lowers
     if optimize or lowers:
         model = tidy(model, job.notes, optimize=optimize)
     if stores_half(model) and lowers and integer_bits(config):
-        return widen(model)
+        model = widen(model)
+    if lowers and uses_half(config):
+        return join_layer_norms(model)
     if stores_half(model) and config.precision == "fp32":
         job.notes.append("The source is in fp16, at least in part, and that part stays so.")
     return model
@@ -143,6 +146,11 @@ def _left_in_float(model: Model, quantizable: Collection[str]) -> str | None:
     )
 
 
+def _foreign_readers(model: Model) -> list[str]:
+    matrices = (name for name, each in model._parts.weights.items() if len(each.shape) > 1 and is_float(each.dtype))
+    return sorted({node.op_type for name in matrices for node, _ in model._uses.of(name) if not is_standard(node)})
+
+
 def _lowering(model: Model, groups: list[Group], layouts: Mapping[str, Layout], job: Job) -> Lowering:
     bits, half = integer_bits(job.config), uses_half(job.config)
     sites = find_sites(model) if bits else {}
@@ -167,6 +175,10 @@ def _lowering(model: Model, groups: list[Group], layouts: Mapping[str, Layout], 
         if unsafe := [node.name or key_of(node) for node in nodes if key_of(node) in plan.kept.keys() - normalizing]:
             count, names = plural(len(unsafe), "node"), list_names(unsafe, 3)
             job.notes.append(f"fp16 would overflow or underflow in {count}, kept in fp32: {names}.")
+        if foreign := _foreign_readers(model):
+            job.notes.append(
+                f"{list_names(foreign)} are not ONNX's own operators, and stay in fp32 with their weights."
+            )
         if any(any(subgraphs(node)) for node in nodes):
             job.notes.append("The nodes inside If, Loop and Scan stay in fp32, as their ranges cannot be seen.")
         elif not plan.narrow:

@@ -87,13 +87,10 @@ def _optimize(graph: ir.Model) -> None:
     from onnxscript.rewriter.rules import common as rules
 
     optimizer.fold_constants_ir(graph, onnx_shape_inference=True, should_fold=_should_fold)
-    exact = [
-        rules.dropout_inference_rule,
-        rules.fuse_batchnorm_into_conv_rule,
-        rules.fuse_batchnorm_into_conv_transpose_rule,
-        rules.no_op_transpose_rule,
-        rules.transpose_transpose_rule,
-    ]
+    exact = [rules.dropout_inference_rule, rules.no_op_transpose_rule, rules.transpose_transpose_rule]
+    # These rules would fold the running statistics in, even where a node goes by those of its batch.
+    if not any(node.op_type == "BatchNormalization" and len(node.outputs) > 1 for node in graph.graph.all_nodes()):
+        exact += [rules.fuse_batchnorm_into_conv_rule, rules.fuse_batchnorm_into_conv_transpose_rule]
     rewriter.rewrite(graph, exact)
     passes.CommonSubexpressionEliminationPass()(graph)
     # Where an input is also an output, this pass would rename the input.

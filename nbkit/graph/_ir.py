@@ -1,6 +1,7 @@
 """To onnx-ir and back, for editing a graph. Weights cross over by reference, and unread ones stay unread."""
 
 from collections.abc import Iterator
+from copy import copy
 
 import onnx_ir as ir
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, ValueInfoProto
@@ -20,7 +21,7 @@ class WeightTensor(ir.LazyTensor):
     def __init__(self, weight: Weight) -> None:
         header, dtype = weight.header, ir.DataType(weight.header.data_type)
         super().__init__(
-            lambda: ir.TensorProtoTensor(weight.to_proto()) if dtype.is_string() else ir.Tensor(weight.read(), dtype),
+            lambda: ir.Tensor(weight.read(), dtype),
             dtype,
             ir.Shape(weight.shape),
             name=header.name,
@@ -48,7 +49,10 @@ def to_ir(parts: Parts) -> ir.Model:
             cause = cause.__cause__
         raise ModelError(f"the model's graph is not valid: {cause}") from error
     for name, weight in parts.weights.items():
-        model.graph.initializers[name].const_value = WeightTensor(weight)
+        # onnx-ir cannot write a lazy tensor of strings.
+        text = weight.header.data_type == TensorProto.STRING
+        tensor = ir.TensorProtoTensor(copy(weight.to_proto())) if text else WeightTensor(weight)
+        model.graph.initializers[name].const_value = tensor
     return model
 
 

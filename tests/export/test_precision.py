@@ -282,3 +282,70 @@ def test_calibration_adds_no_trainable_weight():
     exported = previewed(model, data, data, precision="int8").model
     assert any(name.endswith(".smoothing") for name in exported.weights)
     assert set(exported.select()) <= set(model.select())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"precision": "int4+fp16"},
+        {"precision": "fp16", "opset": 17},
+        {"precision": "fp16", "opset": 18, "max_error": 4e-4},
+    ],
+)
+def test_a_spelled_out_layer_norm_loads_in_fp16_at_later_opsets(options):
+    model = parsed(
+        """g (float[n, 64] x) => (float[n, 64] y) {
+            h = MatMul(x, w)  m = ReduceMean<axes = [-1]>(h)  c = Sub(h, m)  s = Pow(c, two)
+            v = ReduceMean<axes = [-1]>(s)  e = Add(v, epsilon)  r = Sqrt(e)  z = Div(c, r)
+            a = Mul(z, gain)  b = Add(a, bias)  y = MatMul(b, w) }""",
+        14,
+        w=normal(64, 64),
+        gain=normal(64),
+        bias=normal(64, seed=1),
+        two=np.float32(2),
+        epsilon=np.float32(9),
+    )
+    preview = previewed(model, rows(), **options)
+    assert not preview.problems
+    assert operators(preview.model).count("LayerNormalization") == 1
+    bound = BOUNDS[options["precision"][:4]][0]
+    assert distance(plain_run(model, rows()), plain_run(preview.model, rows())) < bound
+
+
+def test_a_graph_exported_for_training_loses_its_dropout_and_keeps_its_batch_statistics():
+    def network(dropout):
+        text = f"""g (float[n, 3, 16, 16] x) => (float[n, 4, 14, 14] y) {{
+            c = Conv(x, w)  b, mean, variance = BatchNormalization<training_mode = 1>(c, one, zero, zero, one)
+            on = Constant<value = bool {{1}}>()  half = Constant<value = float {{0.5}}>()
+            y = {dropout} }}"""
+        return parsed(text, w=normal(4, 3, 3, 3), one=np.ones(4, np.float32), zero=np.zeros(4, np.float32))
+
+    preview = previewed(network("Dropout(b, half, on)"), images())
+    assert distance(plain_run(network("Identity(b)"), images()), plain_run(preview.model, images())) < 1e-6
+    assert preview.ok
+    assert preview.error < 1e-6
+    assert "dropout is in training mode" in preview.notes[0]
+
+
+def test_a_budget_is_not_spent_on_a_models_own_random_draws():
+    text = """g (float[n, 64] x) => (float[n, 64] y) {
+        h = MatMul(x, w)  r = RandomNormalLike(h)  s = Add(h, r)  y = MatMul(s, v) }"""
+    model = parsed(text, w=normal(64, 64, scale=0.1), v=normal(64, 64, seed=1))
+    preview = previewed(model, rows(), rows(seed=2), precision="int8", max_error=0.1)
+    assert preview.ok
+    assert 0 < max(each.sensitivity or 0 for each in preview.layers) < 0.1
+
+
+def test_strings_among_the_weights_do_not_stop_the_optimizer():
+    text = "g (float[n, 2] x) => (string[n] y) { a = ArgMax<axis = 1, keepdims = 0>(x)  y = Gather(names, a) }"
+    preview = previewed(parsed(text, names=np.array(["no", "yes"], object)), {"x": normal(5, 2)})
+    assert (preview.problems, preview.notes) == ([], [])
+
+
+def test_operators_of_other_domains_and_a_file_that_grows_are_noted():
+    text = "g (float[n, 64] x) => (float[n, 64] y) { h = com.microsoft.FusedMatMul(x, w)  r = Relu(h)  y = Neg(r) }"
+    notes = " ".join(
+        previewed(parsed(text, 17, ', "com.microsoft": 1', w=normal(64, 64)), rows(), precision="fp16").notes
+    )
+    assert "'FusedMatMul' are not ONNX's own" in notes
+    assert "larger than its source" in notes

@@ -35,6 +35,15 @@ def test_a_budget_on_minilm_holds_on_unseen_sentences():
     assert preview.size_bytes < 0.6 * preview.source_size_bytes
 
 
+@pytest.mark.hub
+def test_minilm_in_int4_with_fp16_loads_and_keeps_its_embeddings():
+    model = nbkit.load_model(MINILM)
+    unseen = sentences(model, 100, 8)
+    preview = previewed(model, unseen, precision="int4+fp16")
+    assert preview.ok
+    assert pooled_cosine(plain_run(model, unseen), plain_run(preview.model, unseen), unseen["attention_mask"]) >= 0.95
+
+
 @pytest.mark.slow
 def test_a_model_over_2_gb_is_exported(tmp_path):
     rows, width = 2**19 + 64, 1024

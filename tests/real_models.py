@@ -1,5 +1,6 @@
 """Real models for the full tests and the benchmarks: downloaded, or exported once into `.cache/models`."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -113,7 +114,13 @@ def _export(name, exporter):
         output_names=["last_hidden_state" if name == "minilm" else "logits"],
         **options,
     )
-    folder.rename(CACHE / f"{name}-{exporter}")
+    target = CACHE / f"{name}-{exporter}"
+    try:
+        folder.rename(target)
+    except OSError:
+        shutil.rmtree(folder)
+        if not target.exists():  # Else a test run beside this one has exported it meanwhile.
+            raise
 
 
 if __name__ == "__main__":
